@@ -1,0 +1,1 @@
+"""Collections of images and shapes. Only this layer knows file formats."""

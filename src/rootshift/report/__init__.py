@@ -1,0 +1,1 @@
+"""Pages, figures and tables: views of results that are plain data."""

@@ -1,0 +1,1 @@
+"""Indexes, and measures of how well they rank."""
