@@ -1,0 +1,1 @@
+"""Measurements of rootshift beside its peers and its papers."""
