@@ -7,6 +7,7 @@ over every way to order them.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -165,7 +166,9 @@ def _blocks(rows: int) -> Iterator[slice]:
 
 def _label_list(labels: Labels, count: int, *, side: str) -> list[Hashable]:
     # Tensors hash by identity, so equal ones would never match.
-    plain = [label.tolist() if isinstance(label, torch.Tensor) else label for label in labels]
+    plain: list[Any] = [
+        label.tolist() if isinstance(label, torch.Tensor) else label for label in labels
+    ]
     if len(plain) != count:
         raise RootshiftError(f"there are {count} {side} vectors but {len(plain)} {side} labels")
     if not all(isinstance(label, Hashable) for label in plain):
