@@ -1,0 +1,98 @@
+"""How many vertices and faces a shape file holds, found without parsing its geometry."""
+
+import json
+import re
+import struct
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
+
+HEAD_BYTES = 2**16
+CHUNK_BYTES = 2**24
+
+STL_HEADER = struct.Struct("<80xI")
+STL_FACE_BYTES = 50
+GLB_HEADER = struct.Struct("<4s8xI4x")
+GLB_POINTS, GLB_TRIANGLES, GLB_STRIP = 0, 4, 5
+GLB_COMPRESSION = frozenset({"KHR_draco_mesh_compression", "EXT_meshopt_compression"})
+
+# The counts may follow the keyword with no space, as in much of ModelNet.
+OFF_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:ST)?C?N?OFF\s*(\d+)\s+(\d+)[^\r\n]*")
+OFF_COMMENT = re.compile(rb"#[^\r\n]*")
+
+
+class Size(NamedTuple):
+    vertices: int
+    faces: int  # a polygon counts once
+
+
+def _off_size(file: BinaryIO) -> Size:
+    header = OFF_HEADER.match(OFF_COMMENT.sub(b"", file.read(HEAD_BYTES)))
+    if header is None:
+        raise ValueError("no OFF header")
+    return Size(int(header[1]), int(header[2]))
+
+
+def _ply_size(file: BinaryIO) -> Size:
+    header, end, _ = file.read(HEAD_BYTES).partition(b"end_header")
+    if not end:
+        raise ValueError("no PLY header")
+    counts = dict(re.findall(rb"^\s*element\s+(\w+)\s+(\d+)", header, flags=re.MULTILINE))
+    return Size(int(counts.get(b"vertex", 0)), int(counts.get(b"face", 0)))
+
+
+def _obj_size(file: BinaryIO) -> Size:
+    return Size(*_occurrences(file, b"\nv ", b"\nf "))
+
+
+def _stl_size(file: BinaryIO) -> Size:
+    (faces,) = STL_HEADER.unpack(file.read(STL_HEADER.size))
+    # Binary files may start with "solid" too, so only the length tells them from text.
+    if file.seek(0, 2) != STL_HEADER.size + faces * STL_FACE_BYTES:
+        file.seek(0)
+        (faces,) = _occurrences(file, b"endfacet")
+        if faces == 0:
+            raise ValueError("neither text with facets nor binary of the stated length")
+    return Size(3 * faces, faces)
+
+
+def _glb_size(file: BinaryIO) -> Size:
+    """Counts a part once for each place where it is used, as the flattened scene will."""
+    magic, length = GLB_HEADER.unpack(file.read(GLB_HEADER.size))
+    if magic != b"glTF":
+        raise ValueError("no GLB header")
+    scene = json.loads(file.read(length))
+    if GLB_COMPRESSION.intersection(scene.get("extensionsRequired", [])):
+        raise ValueError("its geometry is compressed; export it without compression")
+    if any(not part.get("uri", "data:").startswith("data:") for part in scene.get("buffers", [])):
+        raise ValueError("its geometry is kept in another file")
+
+    counts = [accessor["count"] for accessor in scene.get("accessors", [])]
+    sizes = []
+    for mesh in scene.get("meshes", []):
+        vertices = faces = 0
+        for part in mesh["primitives"]:
+            positions = part["attributes"]["POSITION"]
+            corners = counts[part.get("indices", positions)]
+            mode = part.get("mode", GLB_TRIANGLES)
+            vertices += counts[positions]
+            faces += {GLB_TRIANGLES: corners // 3, GLB_STRIP: corners - 2}.get(mode, 0)
+        sizes.append(Size(vertices, faces))
+    placed = [sizes[node["mesh"]] for node in scene.get("nodes", []) if "mesh" in node]
+    return Size(sum(size.vertices for size in placed), sum(size.faces for size in placed))
+
+
+def _occurrences(file: BinaryIO, *words: bytes) -> list[int]:
+    totals = [0] * len(words)
+    while chunk := file.read(CHUNK_BYTES):
+        lines = b"\n" + chunk + file.readline(HEAD_BYTES)
+        totals = [total + lines.count(word) for total, word in zip(totals, words, strict=True)]
+    return totals
+
+
+SIZE_READERS: dict[str, Callable[[BinaryIO], Size]] = {
+    ".off": _off_size,
+    ".obj": _obj_size,
+    ".ply": _ply_size,
+    ".stl": _stl_size,
+    ".glb": _glb_size,
+}
