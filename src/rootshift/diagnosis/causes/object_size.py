@@ -1,0 +1,64 @@
+"""Object size: how far the masks spread across the frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from rootshift.aliases import Flags, Floats, Pixels
+from rootshift.diagnosis.causes.comparison import Measure, measured_cause
+from rootshift.diagnosis.causes.imaging import as_pixels
+from rootshift.diagnosis.causes.records import Sample, Simulation, Suspect
+
+LEAST_RATIO = 1.07
+SLIGHT_RATIO = 1.2
+
+
+@dataclass(frozen=True)
+class Zoom(Simulation):
+    scale: float
+
+    def apply(self, pixels: Pixels, masks: Flags, random: np.random.Generator) -> Pixels:
+        height, width = pixels.shape[1:3]
+        scaled = (max(1, round(height * self.scale)), max(1, round(width * self.scale)))
+        spare = (height - scaled[0], width - scaled[1])
+        # Negative padding crops.
+        margins = [part for gap in spare[::-1] for part in (gap // 2, gap - gap // 2)]
+        zoomed = np.empty_like(pixels)
+        for row, image in enumerate(pixels):
+            tensor = torch.tensor(image).permute(2, 0, 1)[None].float()
+            resized = F.interpolate(tensor, scaled, mode="bicubic", antialias=True)
+            zoomed[row] = as_pixels(
+                F.pad(resized, margins, "replicate")[0].permute(1, 2, 0).numpy()
+            )
+        return zoomed
+
+    def augmentation(self) -> str:
+        low, high = sorted((1.0, self.scale**1.2))
+        return f"v2.RandomAffine(degrees=0, scale=({low:.2f}, {high:.2f}))"
+
+
+def find_object_size(source: Sample, target: Sample) -> Suspect | None:
+    size = Measure(object_extent(source.masks), object_extent(target.masks))
+    if not size.differs():
+        return None
+    scale = float(np.exp(size.target.mean() - size.source.mean()))
+    ratio = max(scale, 1 / scale)
+    if ratio < LEAST_RATIO:
+        return None
+    word = "larger" if scale > 1 else "smaller"
+    direction = f"the target's objects are {word} in the frame, about {scale:.2f} times as wide"
+    cause = measured_cause("object_size", direction, size, (source, target), Zoom("source", scale))
+    return Suspect(cause, is_slight=ratio < SLIGHT_RATIO)
+
+
+def object_extent(masks: Flags) -> Floats:
+    """The log of each mask's radius of gyration, which holes and thin parts barely change."""
+    variance = np.zeros(len(masks))
+    for axis in (1, 2):
+        profile = masks.sum(axis=axis) + 1e-6  # an empty mask counts as the whole frame
+        profile /= profile.sum(axis=1, keepdims=True)
+        places = np.linspace(0, 1, profile.shape[1])
+        variance += profile @ places**2 - (profile @ places) ** 2
+    return np.log(variance + 1e-4) / 2

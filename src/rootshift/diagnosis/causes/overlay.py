@@ -1,0 +1,111 @@
+"""Overlays in a fixed place: edges that survive averaging over a whole side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional as F
+
+from rootshift.aliases import Flags, Floats, Pixels, Side
+from rootshift.diagnosis.causes.comparison import Measure, measured_cause
+from rootshift.diagnosis.causes.imaging import as_pixels, in_batches
+from rootshift.diagnosis.causes.records import Cause, Sample, Simulation, other_side
+
+STEP = 2  # edges are sought at half size
+FAINT_EDGE = 3.0  # grey levels; any stronger edge has one vote, so that no image can dominate
+LEAST_Z = 5.5
+LEAST_AGREEMENT = 0.15
+LEAST_CELLS = 12
+MARGIN = 2  # cells
+
+
+@dataclass(frozen=True)
+class Overlay(Simulation):
+    gain: Floats  # [H, W, 1], how much of the picture shows through
+    ink: Floats  # [H, W, 3]
+    share: float
+
+    def apply(self, pixels: Pixels, masks: Flags, random: np.random.Generator) -> Pixels:
+        marked = pixels.copy()
+        for row in random.permutation(len(pixels))[: round(self.share * len(pixels))]:
+            marked[row] = as_pixels(pixels[row] * self.gain + self.ink)
+        return marked
+
+    def augmentation(self) -> str:
+        return "v2.RandomErasing(p=0.5, scale=(0.02, 0.2), value=128)"
+
+
+@dataclass(frozen=True)
+class Marking:
+    """An overlay and the pixels that it hides, which must not count towards other causes."""
+
+    cause: Cause
+    hidden: dict[Side, Flags]  # each broadcasts to [n, H, W]
+    is_border: bool = False
+
+
+def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
+    votes = [in_batches(_edge_votes, side.pixels) for side in (source, target)]  # [n, h, w, 3]
+    means = [vote.mean(axis=0) for vote in votes]
+    gap = means[1] - means[0]
+    # The variance if the sides were one, which stays honest when a few images agree by chance.
+    power = sum(np.einsum("nhwc,nhwc->hwc", vote, vote) for vote in votes)
+    error = np.sqrt(power / (len(source) * len(target)))
+    differs = np.abs(gap) > np.maximum(LEAST_Z * error, LEAST_AGREEMENT)
+    only_in = [differs & (np.abs(own) > 3 * np.abs(other)) for own, other in (means, means[::-1])]
+    in_target = only_in[1].sum() >= only_in[0].sum()
+    edges = only_in[int(in_target)]
+    if edges.any(axis=2).sum() < LEAST_CELLS:
+        return None
+
+    pattern = means[int(in_target)][edges]
+    presence = Measure(*(vote[:, edges] @ pattern for vote in votes))
+    side: Side = "source" if in_target else "target"
+    clean, marked = (source, target) if in_target else (target, source)
+    region = _region(edges.any(axis=2)).repeat(STEP, axis=0).repeat(STEP, axis=1)
+    share = presence.separation
+    carriers = np.argsort(-presence.of(other_side(side)))[: max(2, round(share * len(marked)))]
+    gain, ink = _blend(clean.pixels, marked.pixels[carriers], region)
+
+    rims = np.array([rim.mean() for rim in (region[0], region[-1], region[:, 0], region[:, -1])])
+    is_border = bool((rims > 0.9).sum() >= 2)
+    what = "a border" if is_border else f"a stamp or watermark {_place(region)}"
+    direction = (
+        f"the target has {what}" if in_target else f"the target lacks the source's {what[2:]}"
+    )
+    simulation = Overlay(side, gain, ink, share)
+    cause = measured_cause("overlay", direction, presence, (source, target), simulation)
+    return Marking(cause, {"source": region, "target": region}, is_border)
+
+
+def _edge_votes(images: Tensor) -> Tensor:
+    small = F.avg_pool2d(images, STEP)
+    around = F.avg_pool2d(F.pad(small, (1, 1, 1, 1), mode="replicate"), 3, stride=1)
+    return ((small - around) / FAINT_EDGE).clamp(-1, 1).permute(0, 2, 3, 1)
+
+
+def _region(edges: Flags) -> Flags:
+    """The edges and whatever they cut off from the picture."""
+    parts, count = ndimage.label(~ndimage.binary_dilation(edges, iterations=MARGIN))
+    # The picture is the part that fills most of the middle; a wide border may be the larger one.
+    closeness = np.minimum(np.arange(len(edges)), np.arange(len(edges))[::-1])
+    weights = np.minimum.outer(closeness, closeness) ** 2
+    return parts != 1 + np.argmax(ndimage.sum_labels(weights, parts, range(1, max(count, 1) + 1)))
+
+
+def _blend(clean: Pixels, marked: Pixels, region: Flags) -> tuple[Floats, Floats]:
+    """The gain and ink that give clean pixels the mean and spread of marked ones."""
+    before, after = (pixels[:, region].astype(np.float32) for pixels in (clean, marked))
+    gain = np.ones((*region.shape, 1), dtype=np.float32)
+    ink = np.zeros((*region.shape, 3), dtype=np.float32)
+    spreads = [values.std(axis=0).mean(axis=1, keepdims=True) for values in (before, after)]
+    gain[region] = np.minimum(1, (spreads[1] + 1e-3) / (spreads[0] + 1e-3))
+    ink[region] = after.mean(axis=0) - gain[region] * before.mean(axis=0)
+    return gain, ink
+
+
+def _place(region: Flags) -> str:
+    row, column = (np.argwhere(region).mean(axis=0) / region.shape * 3).astype(int)
+    words = f"{('top', '', 'bottom')[row]} {('left', '', 'right')[column]}".strip()
+    return f"at the {words}" if words else "in the middle"

@@ -1,0 +1,106 @@
+"""Running every test, folding side effects into their causes, and ranking what is left."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rootshift.aliases import Flags, Floats, Integers, Pixels, Side
+from rootshift.diagnosis.causes.background import Backdrops, describe_backgrounds
+from rootshift.diagnosis.causes.blur import find_blur
+from rootshift.diagnosis.causes.class_mix import find_class_mix
+from rootshift.diagnosis.causes.comparison import measured_cause
+from rootshift.diagnosis.causes.compression import find_compression
+from rootshift.diagnosis.causes.folding import fold_side_effects, plain_symptoms
+from rootshift.diagnosis.causes.noise import find_noise
+from rootshift.diagnosis.causes.object_size import find_object_size
+from rootshift.diagnosis.causes.overlay import find_fixed_overlay
+from rootshift.diagnosis.causes.records import Cause, Findings, Sample, Suspect
+from rootshift.diagnosis.causes.stamp import find_moving_stamp
+from rootshift.diagnosis.causes.swatches import take_swatches
+from rootshift.diagnosis.causes.tone import explain_tones
+from rootshift.diagnosis.causes.unexplained import unexplained_share
+
+FEWEST_IMAGES = 8
+SLACK = 3.0  # on tone and colour, once another cause is known to disturb them
+
+
+def find_causes(
+    source: Sample, target: Sample, *, embed: Callable[[Pixels], Floats], seed: int = 0
+) -> Findings:
+    """The causes of the shift, strongest first, and the share of it that they leave unexplained.
+
+    `embed` is the network that gave `pooled`. It is called on about 48 simulated images.
+    """
+    causes, alike = _search(source, target, seed)
+    random = np.random.default_rng(seed)
+    return Findings(causes, unexplained_share(causes, (source, target), alike, embed, random))
+
+
+def name_causes(source: Sample, target: Sample, *, seed: int = 0) -> tuple[Cause, ...]:
+    """The causes alone, which takes no network."""
+    return _search(source, target, seed)[0]
+
+
+def _search(source: Sample, target: Sample, seed: int) -> tuple[tuple[Cause, ...], list[Integers]]:
+    """The ranked causes, and the rows of each side on which their looks were compared."""
+    random = np.random.default_rng(seed)
+    rows = [_one_per_group(side.groups, random) for side in (source, target)]
+    causes = []
+    if min(map(len, rows)) >= FEWEST_IMAGES:
+        mix = find_class_mix(source.take(rows[0]), target.take(rows[1]), random)
+        if mix:
+            causes.append(_renumbered(mix.cause, rows))
+            matched = random.permutation(mix.matched)
+            rows = [rows[0][matched[:, 0]], rows[1][matched[:, 1]]]
+    if min(map(len, rows)) >= FEWEST_IMAGES:
+        looks = _causes_of_look(source.take(rows[0]), target.take(rows[1]), random)
+        causes += [_renumbered(cause, rows) for cause in looks]
+    return tuple(sorted(causes, key=lambda cause: -cause.effect)), rows
+
+
+def _one_per_group(groups: Integers, random: np.random.Generator) -> Integers:
+    """Near-duplicates are one piece of evidence. The rows come in random order."""
+    order = random.permutation(len(groups))
+    return order[np.sort(np.unique(groups[order], return_index=True)[1])]
+
+
+def _renumbered(cause: Cause, rows: list[Integers]) -> Cause:
+    examples = tuple((int(rows[0][left]), int(rows[1][right])) for left, right in cause.examples)
+    return replace(cause, examples=examples)
+
+
+def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator) -> list[Cause]:
+    sides = (source, target)
+    marking = find_fixed_overlay(*sides) or find_moving_stamp(*sides)
+    nothing = np.zeros(source.masks.shape[1:], dtype=bool)
+    hidden: dict[Side, Flags] = (
+        marking.hidden if marking else {"source": nothing, "target": nothing}
+    )
+    source = replace(source, masks=source.masks & ~hidden["source"])
+    target = replace(target, masks=target.masks & ~hidden["target"])
+
+    found = (
+        Suspect(marking.cause) if marking else None,
+        find_compression(source, target),
+        find_noise(source, target, random),
+        find_blur(source, target),
+        find_object_size(source, target),
+    )
+    suspects = [suspect for suspect in found if suspect]
+
+    swatches = (
+        take_swatches(source, hidden["source"], random),
+        take_swatches(target, hidden["target"], random),
+    )
+    is_disturbed = any(not suspect.is_slight for suspect in suspects)
+    tones = explain_tones(*swatches, slack=SLACK if is_disturbed else 1)
+    for retouch, measure in tones.retouches:
+        name = retouch.curve.cause
+        suspects.append(Suspect(measured_cause(name, retouch.direction(), measure, sides, retouch)))
+    if tones.background:
+        backdrops = Backdrops("source", sides[1].pixels, sides[1].masks)
+        direction = describe_backgrounds(*swatches)
+        cause = measured_cause("background", direction, tones.background, sides, backdrops)
+        suspects.append(Suspect(cause))
+    return fold_side_effects(suspects, plain_symptoms(*swatches))

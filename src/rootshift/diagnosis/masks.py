@@ -1,0 +1,104 @@
+"""Automatic object masks, from a vision transformer's patch features and the colours."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rootshift.aliases import Flags, Floats, Pixels
+from rootshift.errors import RootshiftError
+
+BATCH = 32
+RIM_NEIGHBOURS = 0.25  # share of the rim that a patch must resemble to count as background
+PROBE_IMAGES = 160
+PROBE_RIDGE = 1e-3
+OUTLINE_SIZE = 112
+COLOR_LEVELS = 16
+COLOR_ROUNDS = 3
+COLOR_WEIGHT = 0.55  # the most by which colour can move a score
+CUT = 0.8  # high, because patches next to an object also attend to it
+EPSILON = 1e-6
+
+
+def object_masks(patches: Floats, pixels: Pixels) -> Flags:
+    """Mark the main object of each image: `[n, H, W]`, the size of `pixels`.
+
+    `patches` is `[n, rows, columns, width]`. Pass both collections in one call, so that one
+    notion of "object" serves both. Patches unlike the image's rim give a first guess. A linear
+    probe fitted to the guesses of all images corrects those where the object touches the rim
+    or the background is cluttered. Each image's colours then settle the outline.
+    """
+    if patches.ndim != 4 or len(patches) != len(pixels) or len(pixels) == 0:
+        raise RootshiftError(
+            f"Masks need one grid of patch features per image: got features of shape "
+            f"{patches.shape} for {len(pixels)} images"
+        )
+    probe = _fit_probe(_unit(patches[:: -(-len(patches) // PROBE_IMAGES)]))
+    masks = np.empty(pixels.shape[:3], dtype=bool)
+    for start in range(0, len(pixels), BATCH):
+        rows = slice(start, start + BATCH)
+        features = _unit(patches[rows])
+        scores = (_unlike_rim(features) + _stretch(features @ probe)) / 2
+        masks[rows] = _outline(scores, torch.tensor(pixels[rows])).numpy()
+    return masks
+
+
+def _unit(patches: Floats) -> Tensor:
+    return functional.normalize(torch.tensor(patches, dtype=torch.float32), dim=-1)
+
+
+def _stretch(scores: Tensor) -> Tensor:
+    """Rescale each image's scores to 0..1, with 0.5 midway between its two modes."""
+    flat = scores.flatten(1)
+    cut = flat.mean(1, keepdim=True)
+    for _ in range(5):  # two-means in one dimension settles at once
+        above = (flat > cut).float()
+        high, low = (
+            (flat * part).sum(1, keepdim=True) / part.sum(1, keepdim=True).clamp(min=1)
+            for part in (above, 1 - above)
+        )
+        cut = (high + low) / 2
+    return ((flat - low) / (high - low).clamp(min=EPSILON)).clamp(0, 1).view_as(scores)
+
+
+def _unlike_rim(features: Tensor) -> Tensor:
+    is_rim = torch.ones(features.shape[1:3], dtype=torch.bool)
+    is_rim[1:-1, 1:-1] = False
+    similarity = torch.einsum("nhwd,nrd->nhwr", features, features[:, is_rim])
+    nearest = similarity.topk(max(1, round(RIM_NEIGHBOURS * similarity.shape[-1]))).values
+    return _stretch(-nearest.mean(-1))  # [n, rows, columns]
+
+
+def _fit_probe(features: Tensor) -> Tensor:
+    # Patch features encode their position. Centring each position keeps the probe from
+    # learning "the middle" in place of "the object".
+    guess = _unlike_rim(features)
+    inputs = (features - features.mean(0)).flatten(0, 2)
+    outputs = (guess - guess.mean(0)).flatten()
+    ridge = PROBE_RIDGE * len(inputs) * torch.eye(inputs.shape[1])
+    return torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ outputs)
+
+
+def _outline(scores: Tensor, pixels: Tensor) -> Tensor:
+    """Move the coarse boundary to where the object's colours give way to the background's."""
+    size = (OUTLINE_SIZE, OUTLINE_SIZE)
+    small = functional.interpolate(pixels.permute(0, 3, 1, 2), size, mode="bilinear")
+    red, green, blue = (small // (256 // COLOR_LEVELS)).long().flatten(2).unbind(1)
+    color = (red * COLOR_LEVELS + green) * COLOR_LEVELS + blue  # [n, pixels]
+    prior = functional.interpolate(scores[:, None], size, mode="bilinear")
+    empty = torch.zeros(len(color), COLOR_LEVELS**3)
+    belief = prior
+    for _ in range(COLOR_ROUNDS):
+        is_object = (belief > CUT).float().flatten(1)
+        inside, outside = (
+            functional.normalize(empty.scatter_add(1, color, part), p=1, dim=1)
+            for part in (is_object, 1 - is_object)
+        )
+        vote = ((inside - outside) / (inside + outside + EPSILON)).gather(1, color)
+        belief = prior + COLOR_WEIGHT * vote.view_as(prior)
+    # Deep inside the object, a colour that the background shares is still the object's.
+    halves = functional.interpolate(scores[:, None], scale_factor=2, mode="bilinear")
+    core = -functional.max_pool2d(-halves, 5, stride=1, padding=2)
+    belief = belief.maximum(functional.interpolate(core, size, mode="bilinear"))
+    belief = functional.avg_pool2d(belief, 3, stride=1, padding=1, count_include_pad=False)
+    return functional.interpolate(belief, pixels.shape[1:3], mode="bilinear")[:, 0] > CUT
