@@ -1,0 +1,123 @@
+"""Arrays that are costly to compute, kept on disk under a hash of what they came from.
+
+An entry is one `.npz` file. Writing it is a rename and the format has a checksum, so runs may
+share a cache, and a kill or a damaged entry costs no more than computing that entry again.
+"""
+
+import hashlib
+import logging
+import os
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from platformdirs import user_cache_path
+
+from rootshift.errors import RootshiftError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+DEFAULT_LIMIT_GB = 10.0
+_ENTRY_PATTERN = "[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 62 + ".*"
+_TRIMS_PER_FILL = 20
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CacheUsage:
+    folder: str
+    entries: int
+    size_bytes: int
+    limit_bytes: int
+
+
+def cache_key(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+class Cache:
+    """The cache that `ROOTSHIFT_CACHE` and `ROOTSHIFT_CACHE_GB` describe."""
+
+    def __init__(self) -> None:
+        self.folder = Path(os.environ.get("ROOTSHIFT_CACHE") or user_cache_path("rootshift"))
+        limit = os.environ.get("ROOTSHIFT_CACHE_GB") or DEFAULT_LIMIT_GB
+        try:
+            self.limit_bytes = int(float(limit) * 1e9)
+        except (ValueError, OverflowError):
+            raise RootshiftError(f"ROOTSHIFT_CACHE_GB is {limit!r}, not a number") from None
+        self._untrimmed_bytes = 0
+        self._writable = True
+
+    def get(self, key: str) -> "NDArray[Any] | None":
+        import numpy as np
+
+        path = self._path(key)
+        try:
+            with path.open("rb") as file:
+                array = np.load(file)["array"]
+        except Exception:  # Missing or damaged, in whatever way: compute it again.
+            return None
+        with suppress(OSError):
+            now = time.time()
+            os.utime(path, (now, now))  # Trimming drops the least recently used.
+        return array
+
+    def put(self, key: str, array: "NDArray[Any]", *, compress: bool = False) -> None:
+        import numpy as np
+
+        if not self._writable:
+            return
+        path = self._path(key)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                (np.savez_compressed if compress else np.savez)(file, array=array)
+                self._untrimmed_bytes += file.tell()
+            partial.replace(path)
+        except OSError as error:
+            self._writable = False
+            logger.warning("Going on without the cache in %s: %s", self.folder, error.strerror)
+            with suppress(OSError):
+                partial.unlink()
+        if self._untrimmed_bytes > self.limit_bytes / _TRIMS_PER_FILL:
+            self.trim()
+
+    def discard(self, key: str) -> None:
+        with suppress(OSError):
+            self._path(key).unlink()
+
+    def trim(self) -> None:
+        """If this run added anything, drop the least recently used entries down to the limit."""
+        if not self._untrimmed_bytes:
+            return
+        self._untrimmed_bytes = kept = 0
+        for _, size, path in sorted(self._entries(), reverse=True):
+            kept += size
+            if kept > self.limit_bytes:
+                path.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        for _, _, path in self._entries():
+            path.unlink(missing_ok=True)
+
+    def usage(self) -> CacheUsage:
+        sizes = [size for _, size, _ in self._entries()]
+        return CacheUsage(str(self.folder), len(sizes), sum(sizes), self.limit_bytes)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key[2:]}.npz"
+
+    def _entries(self) -> list[tuple[float, int, Path]]:
+        """Last use, size and path of each entry. Other files in the folder are not ours."""
+        entries = []
+        for path in self.folder.glob(_ENTRY_PATTERN):
+            with suppress(FileNotFoundError):  # Another run got there first.
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        return entries

@@ -1,0 +1,81 @@
+"""3D shapes as items: files that are rendered, and folders of ready-made views."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from rootshift import defaults
+from rootshift.aliases import Pixels
+from rootshift.cache import Cache, cache_key
+from rootshift.data.items import FileItem, ImageFile, Item
+from rootshift.data.reading import Reading
+from rootshift.defaults import UpAxis
+
+SHAPE_SUFFIXES = frozenset({".off", ".obj", ".ply", ".stl", ".glb"})
+
+
+class _Shape(Item):
+    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
+        """Four views from around the shape, two by two."""
+        views = self.views(replace(reading, size=defaults.SIZE))
+        return tiled(views[np.arange(4) * len(views) // 4], columns=2)
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeFile(FileItem, _Shape):
+    up: UpAxis | None  # None stands for the format's own convention.
+    cache: Cache
+
+    def digest(self) -> str:
+        return cache_key(super().digest(), self.up)
+
+    def views(self, reading: Reading) -> Pixels:
+        key = cache_key("views", self.digest(), reading.size, reading.render)
+        views = self.cache.get(key)
+        if views is None:
+            # trimesh is slow to import, and most runs have no shapes.
+            from rootshift.data.meshes import read_shape
+            from rootshift.data.rendering import render_views
+
+            shape = read_shape(self.path, up=self.up)
+            views = render_views(shape, reading.render, size=reading.size)
+            self.cache.put(key, views, compress=True)
+        return views
+
+
+@dataclass(frozen=True, eq=False)
+class _Picture(Item):
+    shape: _Shape
+
+    def digest(self) -> str:
+        return cache_key("picture", self.shape.digest())
+
+    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
+        return self.shape.picture(reading)
+
+
+def as_picture(item: Item) -> Item:
+    """The item as one image. For a shape, that is a sheet of its views."""
+    return _Picture(item.name, item) if isinstance(item, _Shape) else item
+
+
+@dataclass(frozen=True, eq=False)
+class ViewFolder(_Shape):
+    files: tuple[ImageFile, ...]
+
+    def location(self) -> str:
+        return str(Path(self.files[0].location()).parent)
+
+    def digest(self) -> str:
+        return cache_key([file.digest() for file in self.files])
+
+    def views(self, reading: Reading) -> Pixels:
+        return np.concatenate([file.views(reading) for file in self.files])
+
+
+def tiled(views: Pixels, *, columns: int) -> Image.Image:
+    """Lay out `[views, H, W, 3]` in full rows."""
+    rows = views.reshape(-1, columns, *views.shape[1:])
+    return Image.fromarray(np.vstack([np.hstack(list(row)) for row in rows]))

@@ -1,0 +1,26 @@
+"""Defaults and choices that the command and the Python API share. Importing this is cheap."""
+
+from typing import Literal
+
+BACKBONE = "dinov2-small"
+DOMAIN_BACKBONE = "resnet18"
+SIZE = 224
+DEVICE = "auto"
+SEED = 0
+
+MapMethod = Literal["evidence", "occlusion"]
+MAP_METHOD: MapMethod = "evidence"
+MAPS = 8
+SAMPLE = 400
+OCCLUSION_SQUARE = 16
+OCCLUSION_STRIDE = 8
+COSTED_CAUSES = 3
+
+Method = Literal["refine", "none", "levels", "network", "finetune"]
+METHOD: Method = "refine"
+
+MATCHES = 5
+SWEEP_VALUES = (0.0, 0.005, 0.01, 0.015, 0.02)
+DEMO_FOLDER = "rootshift-demo"
+
+UpAxis = Literal["x", "y", "z"]
