@@ -1,0 +1,158 @@
+"""A backbone with its preprocessing, over items that have one view or several."""
+
+import copy
+import hashlib
+import math
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from rootshift.cache import cache_key
+from rootshift.data.reading import Reading
+from rootshift.encoders.runtime import Runtime
+from rootshift.encoders.stages import cut_into_stages
+
+OWN_MODULE = "module"
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    architecture: str
+    reading: Reading
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    # How many stages see each view alone, before the element-wise maximum. None: all of them.
+    stages_per_view: int | None = None
+
+
+class Extractor(nn.Module):
+    """Anything that maps uint8 pixels, `[items, views, H, W, 3]`, to an array for each item."""
+
+    @property
+    def encoder(self) -> "Encoder":
+        return next(module for module in self.modules() if isinstance(module, Encoder))
+
+    @property
+    def reading(self) -> Reading:
+        return self.encoder.spec.reading
+
+    def settings(self) -> object:
+        """Whatever besides the weights decides the output."""
+        return None
+
+    def fingerprint(self) -> str:
+        parts = [module for module in self.modules() if isinstance(module, Extractor)]
+        return cache_key([(type(p).__name__, p.settings()) for p in parts], weights_digest(self))
+
+    def for_inference(self, runtime: Runtime) -> Self:
+        """A copy that runs as fast as it can and is no longer fit for training or saving."""
+        fast = copy.deepcopy(self).cpu().eval().requires_grad_(False)
+        for module in list(fast.modules()):
+            if isinstance(module, Encoder):
+                module.speed_up(runtime.dtype)
+        return fast.to(runtime.device)
+
+
+class Encoder(Extractor):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: EncoderSpec, network: nn.Module) -> None:
+        super().__init__()
+        self.spec = spec
+        self.network = network.eval()
+        # A plain list, so that saved weights keep the network's own names.
+        self.stages = cut_into_stages(network, spec.reading.size)
+        self.dtype = torch.float32
+        self.register_buffer("mean", torch.tensor(spec.mean) * 255, persistent=False)
+        self.register_buffer("std", torch.tensor(spec.std) * 255, persistent=False)
+
+    def settings(self) -> object:
+        # Two modules can hold the same weights and compute different things with them.
+        return asdict(self.spec), repr(self.network) if self.is_own_module else None
+
+    @property
+    def is_own_module(self) -> bool:
+        return self.spec.architecture == OWN_MODULE
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Pooled features, `[items, width]`."""
+        return self.run(self.normalise(pixels)).float()
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """From `[..., H, W, 3]` in 0..255 to the network's input, `[..., 3, H, W]`."""
+        return ((pixels - self.mean) / self.std).to(self.dtype).movedim(-1, -3)
+
+    def run(self, inputs: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        """Run `stages[start:stop]` on `[items, views, ...]`.
+
+        Without `stop` the result is `[items, width]`. With it, the views axis stays.
+        """
+        items, values = inputs.shape[0], inputs.flatten(0, 1)
+        for number, stage in list(enumerate(self.stages, start=1))[start:stop]:
+            values = stage(values)
+            if number == (self.spec.stages_per_view or len(self.stages)):
+                values = values.unflatten(0, (items, -1)).amax(dim=1)
+        return values.flatten(1) if stop is None else values.unflatten(0, (items, -1))
+
+    def activations(self, images: Tensor, *, coarsest: int = 1) -> tuple[list[Tensor], Tensor]:
+        """The last `[images, C, h, w]` at each resolution, finest first, and the last output.
+
+        The run stops at the first stage with fewer than `coarsest` cells a side.
+        """
+        by_side: dict[int, Tensor] = {}
+        values = images
+        for stage in self.stages:
+            values = stage(values)
+            grid = self._as_grid(values)
+            if grid is not None and (grid.shape[-1] >= coarsest or not by_side):
+                by_side[grid.shape[-1]] = grid
+            elif coarsest > 1:
+                break
+        return list(by_side.values()), values
+
+    def speed_up(self, dtype: torch.dtype) -> None:
+        # Nothing is known about what precision or layout a user's module tolerates.
+        if self.is_own_module or self.dtype != torch.float32:
+            return
+        _fold_batch_norm(self.network)
+        self.stages = cut_into_stages(self.network, self.spec.reading.size)
+        self.network.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.dtype = dtype
+
+    def _as_grid(self, values: Tensor) -> Tensor | None:
+        if values.ndim == 3:  # A transformer's tokens.
+            patches = values[:, getattr(self.network, "num_prefix_tokens", 0) :]
+            side = math.isqrt(patches.shape[1])
+            if side * side == patches.shape[1]:
+                return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        is_grid = values.ndim == 4 and values.shape[2] == values.shape[3] > 1
+        return values if is_grid else None
+
+
+def weights_digest(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        digest.update(f"{name}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _fold_batch_norm(network: nn.Module) -> None:
+    """Fold each batch norm of a timm ResNet into the convolution that is declared before it."""
+    if type(network).__name__ != "ResNet":
+        return
+    for parent in list(network.modules()):
+        children = list(parent.named_children())
+        for (conv_name, conv), (norm_name, norm) in pairwise(children):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
