@@ -1,0 +1,59 @@
+"""The network behind occlusion maps: a pretrained one, fine-tuned to tell the two sides apart."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from rootshift.data.items import Item
+from rootshift.encoders.encoder import Encoder
+from rootshift.encoders.runtime import Runtime
+from rootshift.progress import progress_bar
+
+_MOST_STEPS = 100
+_MOST_EPOCHS = 4
+_PER_SIDE = 8
+_BACKBONE_RATE = 1e-4
+_CLASSIFIER_RATE = 3e-3
+
+
+def fine_tune_on_domains(
+    encoder: Encoder, source: Sequence[Item], target: Sequence[Item], runtime: Runtime, *, seed: int
+) -> Encoder:
+    """A trained copy of `encoder`. Batch norm keeps its statistics, as the batches are small."""
+    encoder = copy.deepcopy(encoder).to(runtime.device).requires_grad_(True)
+    random = np.random.default_rng(seed)
+    sides = [
+        torch.from_numpy(np.stack([item.views(encoder.reading) for item in items]))
+        for items in (source, target)
+    ]
+    with torch.no_grad():
+        width = encoder(sides[0][:1].to(runtime.device)).shape[1]
+    classifier = nn.utils.skip_init(nn.Linear, width, 1, device=runtime.device)
+    for parameter in classifier.parameters():
+        nn.init.zeros_(parameter)
+    optimiser = torch.optim.AdamW(
+        [
+            {"params": encoder.parameters(), "lr": _BACKBONE_RATE},
+            {"params": classifier.parameters(), "lr": _CLASSIFIER_RATE},
+        ]
+    )
+    steps = min(_MOST_STEPS, _MOST_EPOCHS * max(map(len, sides)) // _PER_SIDE + 1)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    truth = torch.arange(2.0, device=runtime.device).repeat_interleave(_PER_SIDE)
+    with progress_bar("Fine-tuning the domain network", steps) as advance:
+        for _ in range(steps):
+            pixels = torch.cat([side[random.choice(len(side), _PER_SIDE)] for side in sides])
+            with runtime.autocast():
+                features = encoder(pixels.to(runtime.device))
+            loss = F.binary_cross_entropy_with_logits(classifier(features)[:, 0], truth)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            advance(1)
+    optimiser.zero_grad()
+    return encoder.cpu()

@@ -1,0 +1,146 @@
+"""The evidence map: a domain classifier that scores each location and pools the scores.
+
+Its decision is made of the scores, so they are the map, in one pass.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import optimize
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rootshift.aliases import Flags, Floats, Integers
+from rootshift.encoders.encoder import Encoder, Extractor
+from rootshift.encoders.runtime import Runtime
+from rootshift.progress import progress_bar
+
+IMAGE_SIZE = 256
+GRID = 16
+
+_HIDDEN = 48
+_STEPS = 200
+_PER_SIDE = 12
+_RATE = 3e-3
+_DECAY = 0.05
+_ITEMS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """From classifiers that never saw the image. Positive means typical of the target."""
+
+    scores: Floats  # [images], log odds
+    maps: Floats  # [images, GRID, GRID]
+
+
+class LocalFeatures(Extractor):
+    """A frozen network's early and middle layers and the colour: `[items, GRID, GRID, width]`."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.backbone = encoder
+
+    def settings(self) -> object:
+        return GRID
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = self.backbone.normalise(pixels[:, 0])
+        layers, _ = self.backbone.activations(images, coarsest=GRID)
+        cells = [F.adaptive_avg_pool2d(layer, GRID).float() for layer in (*layers, images)]
+        features = torch.cat(cells, dim=1).permute(0, 2, 3, 1)
+        # Compressing the range keeps faint texture visible beside strong edges, and fits float16.
+        return (features * 10).asinh().half().contiguous()
+
+
+def held_out_evidence(
+    features: Tensor, is_target: Flags, folds: Integers, *, runtime: Runtime, seed: int
+) -> Evidence:
+    """Score each fold with a classifier that was trained on the others."""
+    maps = torch.empty(len(features), GRID, GRID)
+    fold_ids = np.unique(folds)
+    with progress_bar("Training the domain classifier", _STEPS * len(fold_ids)) as advance:
+        for fold in fold_ids:
+            training = folds != fold
+            sides = [np.flatnonzero(training & (is_target == side)) for side in (False, True)]
+            scorer = train_scorer(features, sides, runtime, seed + int(fold))
+            with torch.inference_mode():
+                for rows in torch.from_numpy(np.flatnonzero(~training)).split(_ITEMS_AT_ONCE):
+                    maps[rows] = scorer(features[rows].to(runtime.device)).cpu()
+            advance(_STEPS)
+    scores = pool_evidence(maps).numpy()
+    trust = _trust(scores, is_target)
+    return Evidence(trust * scores, trust * maps.numpy())
+
+
+def _trust(scores: Floats, is_target: Flags) -> float:
+    """The factor that makes held-out scores fair log odds.
+
+    A classifier of two like collections is sure of itself and wrong. Its maps should be pale.
+    """
+    margins = np.where(is_target, scores, -scores)
+
+    def log_loss(factor: float) -> float:
+        losses = np.logaddexp(0, -factor * margins)
+        return float(losses[is_target].mean() + losses[~is_target].mean())
+
+    return float(optimize.minimize_scalar(log_loss, bounds=(0.02, 1), method="bounded").x)
+
+
+class Scorer(nn.Module):
+    """From local features to a score for each location, `[images, GRID, GRID]`."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.project = nn.Linear(width, _HIDDEN)
+        self.context = nn.Conv2d(_HIDDEN, _HIDDEN, 3, padding=1, padding_mode="replicate")
+        self.score = nn.Conv2d(_HIDDEN, 1, 1)
+        nn.init.zeros_(self.score.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Standardising the weights instead of the features saves a pass over the batch.
+        weight = self.project.weight * self.scale
+        bias = self.project.bias - (weight * self.mean).sum(dim=1)
+        hidden = F.linear(features.float(), weight, bias).relu().permute(0, 3, 1, 2)
+        hidden = F.avg_pool2d(hidden, 3, stride=1, padding=1, count_include_pad=False)
+        return self.score(self.context(hidden).relu())[:, 0].float()
+
+
+def pool_evidence(maps: Tensor) -> Tensor:
+    """The mean where scores are mild, and nearly the extreme where a few stand out."""
+    cells = maps.flatten(1)
+    return (cells.logsumexp(dim=1) - (-cells).logsumexp(dim=1)) / 2
+
+
+def train_scorer(
+    features: Tensor, sides: Sequence[Integers], runtime: Runtime, seed: int
+) -> Scorer:
+    random = np.random.default_rng(seed)
+
+    def balanced_batch(per_side: int) -> Tensor:
+        rows = np.concatenate([random.choice(side, per_side) for side in sides])
+        return features[rows].to(runtime.device)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        scorer = Scorer(features.shape[-1]).to(runtime.device)
+    spread, scorer.mean = torch.std_mean(balanced_batch(_ITEMS_AT_ONCE).float(), dim=(0, 1, 2))
+    scorer.scale = 1 / (spread + 0.1 * spread.mean() + 1e-6)
+    optimiser = torch.optim.AdamW(scorer.parameters(), _RATE, weight_decay=_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, total_steps=_STEPS)
+    truth = torch.arange(2.0, device=runtime.device).repeat_interleave(_PER_SIDE)
+    for _ in range(_STEPS):
+        maps = scorer(balanced_batch(_PER_SIDE))
+        loss = F.binary_cross_entropy_with_logits(pool_evidence(maps), truth)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+    return scorer.eval()
