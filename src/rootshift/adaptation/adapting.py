@@ -1,0 +1,234 @@
+"""Fitting a model by any method, and saying what it is worth."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rootshift.adaptation.estimate import (
+    AccuracyEstimate,
+    Reference,
+    class_accuracy,
+    estimate_accuracy,
+)
+from rootshift.adaptation.head import Answers, TemperedHead
+from rootshift.adaptation.model import Model, Predictions, answer_in_blocks
+from rootshift.adaptation.problem import Fit, Problem
+from rootshift.adaptation.spot_check import MeasuredAccuracy, items_to_label
+from rootshift.data.collection import Collection, Skipped
+from rootshift.encoders.encoder import Encoder
+from rootshift.encoders.extraction import extract
+from rootshift.results import Result
+
+_PLOTTED_A_SIDE = 300
+_ABSENT_BELOW = 0.05
+
+
+@dataclass(frozen=True)
+class Estimates:
+    before: AccuracyEstimate  # Of the source-only model.
+    after: AccuracyEstimate
+
+
+@dataclass(frozen=True)
+class Measurements:
+    before: MeasuredAccuracy
+    after: MeasuredAccuracy
+
+
+@dataclass(frozen=True)
+class ClassOutlook:
+    name: str
+    source_share: float
+    target_share: float  # Estimated, like the accuracy.
+    accuracy: float
+
+    @property
+    def is_present(self) -> bool:
+        """Whether the target seems to hold enough of the class for its accuracy to mean much."""
+        return self.target_share > _ABSENT_BELOW * self.source_share
+
+
+@dataclass(frozen=True)
+class Change:
+    row: int  # In the target.
+    before: str
+    after: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """A sample of the source's items and then of the target's, for a picture."""
+
+    before: Tensor
+    after: Tensor
+    source_count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation(Result):
+    method: str
+    adapted: bool
+    reason: str
+    source: dict[str, Any]
+    target: dict[str, Any]
+    estimate: Estimates
+    measured: Measurements | None
+    classes: tuple[ClassOutlook, ...]
+    changed: int
+    unfamiliar: int
+    skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
+    model: Model = field(repr=False)
+    predictions: Predictions = field(repr=False)
+    changes: tuple[Change, ...] = field(repr=False)
+    to_label: tuple[str, ...] = field(repr=False)
+    target_items: Collection = field(repr=False)
+    embeddings: Embeddings = field(repr=False)
+
+    @property
+    def headline(self) -> str:
+        scores = self.measured or self.estimate
+        basis = (
+            f"Measured on {self.measured.after.count} labelled target items"
+            if self.measured
+            else "Estimated without target labels"
+        )
+        after = f"{scores.after.accuracy:.0%} ({scores.after.low:.0%} to {scores.after.high:.0%})"
+        if not self.adapted:
+            return f"{basis}, the source-only model's accuracy is {after}."
+        return f"{basis}, accuracy goes from {scores.before.accuracy:.0%} to {after}."
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [vars(outlook).copy() for outlook in self.classes]
+
+
+def fit_source_only(problem: Problem) -> Fit:
+    return Fit(problem.encoder, problem.refinement.baseline, False, "No adaptation was asked for.")
+
+
+def fit_refined(problem: Problem) -> Fit:
+    refinement = problem.refinement
+    return Fit(problem.encoder, refinement.head, refinement.adapted, refinement.reason)
+
+
+def adapt_with(
+    method: str,
+    fit_method: Callable[[Problem], Fit],
+    problem: Problem,
+    *,
+    target_order: Collection,
+    target_labels: Mapping[str, str],
+    notes: tuple[str, ...],
+) -> Adaptation:
+    """`target_labels` only score the result. `target_order` is the order of the predictions."""
+    fit = fit_method(problem)
+    source, target = (
+        side.features
+        if fit.extractor is problem.encoder
+        else extract(side.collection, fit.extractor, problem.runtime).features
+        for side in (problem.source, problem.target)
+    )
+    references = [problem.refinement.reference]
+    if fit.extractor is not problem.encoder and isinstance(fit.extractor, Encoder):
+        references.append(problem.refine_on(source, target).reference)
+    before = answer_in_blocks(problem.refinement.baseline, problem.target.features, "target")
+    after = answer_in_blocks(fit.head, target, "target")
+    old, new = before.probabilities.argmax(dim=1), after.probabilities.argmax(dim=1)
+    estimates = Estimates(_estimate(old, references), _estimate(new, references))
+    if isinstance(fit.head, TemperedHead):
+        fit.head.calibrate(target, estimates.after.accuracy)
+        after = answer_in_blocks(fit.head, target, "target")
+
+    classes, items = problem.source.collection.classes, problem.target.collection
+    model = Model(method, classes, target.shape[1], fit.extractor, fit.head)
+    places = {id(item): place for place, item in enumerate(target_order.items)}
+    order = sorted(range(len(items)), key=lambda row: places[id(items.items[row])])
+    predictions = model.predictions(items.select(order), Answers(*(a[order] for a in after)))
+    old_names = [classes[place] for place in old[order].tolist()]
+    changes = tuple(
+        Change(row, was, now.label, now.confidence)
+        for row, (was, now) in enumerate(zip(old_names, predictions.predictions, strict=True))
+        if was != now.label
+    )
+    return Adaptation(
+        method=method,
+        adapted=fit.adapted,
+        reason=fit.reason,
+        source={"name": problem.source.collection.name, "count": len(source)},
+        target={"name": items.name, "count": len(target)},
+        estimate=estimates,
+        measured=_measure(predictions, old_names, target_labels),
+        classes=_outlooks(problem, new, references[-1]),
+        changed=len(changes),
+        unfamiliar=int(after.unfamiliar.sum()),
+        skipped=(*problem.source.collection.skipped, *items.skipped),
+        notes=(*notes, *_copy_notes(problem), *fit.notes),
+        model=model,
+        predictions=predictions,
+        changes=changes,
+        to_label=items_to_label(items, seed=problem.seed),
+        target_items=items.select(order),
+        embeddings=_embeddings(problem, fit, source, after),
+    )
+
+
+def _estimate(predicted: Tensor, references: list[Reference]) -> AccuracyEstimate:
+    """Frozen features underrate a trained network and its own flatter it, so both are heard."""
+    estimates = [estimate_accuracy(predicted, reference) for reference in references]
+    return AccuracyEstimate(
+        sum(estimate.accuracy for estimate in estimates) / len(estimates),
+        min(estimate.low for estimate in estimates),
+        max(estimate.high for estimate in estimates),
+    )
+
+
+def _measure(
+    predictions: Predictions, before: list[str], labels: Mapping[str, str]
+) -> Measurements | None:
+    labelled = [
+        (was, now.label, labels[now.path])
+        for was, now in zip(before, predictions.predictions, strict=True)
+        if now.path in labels
+    ]
+    if not labelled:
+        return None
+    old, new, truth = zip(*labelled, strict=True)
+    return Measurements(MeasuredAccuracy.of(old, truth), MeasuredAccuracy.of(new, truth))
+
+
+def _outlooks(
+    problem: Problem, predicted: Tensor, reference: Reference
+) -> tuple[ClassOutlook, ...]:
+    columns = (
+        problem.labels.bincount() / len(problem.labels),
+        problem.refinement.class_mix,
+        class_accuracy(predicted, reference).nan_to_num(),
+    )
+    rows = zip(problem.source.collection.classes, *(c.tolist() for c in columns), strict=True)
+    return tuple(ClassOutlook(*row) for row in rows)
+
+
+def _copy_notes(problem: Problem) -> list[str]:
+    source, target = problem.source.digests, problem.target.digests
+    counts = {
+        "Source items that repeat another": len(source) - len(set(source)),
+        "Target items that repeat another": len(target) - len(set(target)),
+        "Items that are in both the source and the target": len(set(source) & set(target)),
+    }
+    return [f"{finding}: {count:,}." for finding, count in counts.items() if count]
+
+
+def _embeddings(problem: Problem, fit: Fit, source: Tensor, target: Answers) -> Embeddings:
+    # Rows are in order of a hash of their content, so the first ones are a random sample.
+    first = slice(_PLOTTED_A_SIDE)
+    frozen = torch.cat([problem.source.features[first], problem.target.features[first]])
+    adapted = answer_in_blocks(fit.head, source[first], "source").embedding
+    return Embeddings(
+        torch.nn.functional.normalize(frozen, dim=1),
+        torch.cat([adapted, target.embedding[first]]),
+        len(adapted),
+    )

@@ -1,0 +1,89 @@
+"""The `finetune` method: train the backbone under a teacher from `refine`, then refine again.
+
+The teacher labels each target item as it is, and the network must agree on augmented copies.
+Nothing in the loss assumes a class mix, so the method is as safe as its teacher.
+"""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rootshift.adaptation.model import answer_in_blocks
+from rootshift.adaptation.problem import Fit, Problem
+from rootshift.adaptation.refine import Refinement, refine
+from rootshift.adaptation.training.batches import batches_for
+from rootshift.adaptation.training.loop import Learner, Trainer
+from rootshift.adaptation.training.losses import CrossEntropy, Distillation
+from rootshift.adaptation.training.settings import Schedule, Training
+from rootshift.errors import RootshiftError
+
+_ON_ACCELERATOR = Schedule(
+    train="all", steps=800, batch_size=32, optimiser="adamw", backbone_rate=5e-6, head_rate=1e-3
+)
+_ON_CPU = replace(_ON_ACCELERATOR, train="last", steps=300, batch_size=16, backbone_rate=3e-5)
+_CONVOLUTIONAL_RATE_FACTOR = 10
+_TEACHERS = 4
+_LOGIT_SCALE = 16.0
+
+
+class _CosineClassifier(nn.Module):
+    """No layer of its own stands between it and the features, so it is they that must improve."""
+
+    def __init__(self, centres: Tensor, mean: Tensor) -> None:
+        super().__init__()
+        self.directions = nn.Parameter(F.normalize(centres - mean, dim=1))
+        self.mean = nn.Parameter(mean.clone())
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        unit = F.normalize(F.normalize(features, dim=1) - self.mean, dim=1)
+        return unit, _LOGIT_SCALE * unit @ F.normalize(self.directions, dim=1).T
+
+
+def fit_finetune(problem: Problem, training: Training) -> Fit:
+    encoder = copy.deepcopy(problem.require_encoder("finetune"))
+    schedule = _ON_CPU if problem.runtime.is_cpu else _ON_ACCELERATOR
+    if encoder.has_batch_norm:
+        schedule = replace(
+            schedule, backbone_rate=schedule.backbone_rate * _CONVOLUTIONAL_RATE_FACTOR
+        )
+    schedule = schedule.overridden_by(training)
+    if schedule.train == "head":
+        raise RootshiftError("finetune trains the backbone; for the head alone, use refine")
+    batches = batches_for(problem, encoder, schedule.train)
+    distillation = Distillation(_beliefs(problem.refinement, problem.target.features))
+    learner = Learner(encoder, batches.start, _initial_classifier(problem, distillation.beliefs))
+    trainer = Trainer(problem, learner, [CrossEntropy(), distillation], batches, schedule)
+    renewals = {schedule.steps * teacher // _TEACHERS for teacher in range(1, _TEACHERS)} - {0}
+
+    def renew_teacher(step: int) -> None:
+        if step in renewals:
+            source, target = trainer.features("source"), trainer.features("target")
+            teacher = refine(source, batches.labels.cpu(), target, seed=problem.seed)
+            beliefs = distillation.beliefs
+            beliefs[batches.rows["target"]] = _beliefs(teacher, target).to(beliefs.device)
+
+    trainer.run(identity="finetune", before_step=renew_teacher)
+    learner.cpu()
+    head = problem.with_encoder(encoder).refinement.head
+    reason = f"Trained {schedule.trained_part} for {schedule.steps:,} steps, then refined."
+    return Fit(encoder, head, True, reason, tuple(batches.notes))
+
+
+def _beliefs(teacher: Refinement, target: Tensor) -> Tensor:
+    """The teacher's class for each item, counting as much as it is sure, and not if unfamiliar."""
+    answers = answer_in_blocks(teacher.head, target, "target")
+    confidence, guesses = answers.probabilities.max(dim=1)
+    weights = confidence.square() * ~answers.unfamiliar
+    return F.one_hot(guesses, answers.probabilities.shape[1]) * weights[:, None]
+
+
+def _initial_classifier(problem: Problem, beliefs: Tensor) -> _CosineClassifier:
+    """Start at the class means, so that early gradients do not undo the pretrained features."""
+    features = F.normalize(torch.cat([problem.source.features, problem.target.features]), dim=1)
+    members = torch.cat([F.one_hot(problem.labels).float(), beliefs]).T
+    return _CosineClassifier(
+        members @ features / members.sum(dim=1, keepdim=True), features.mean(0)
+    )

@@ -1,0 +1,1 @@
+"""The `levels` method of Tommasi et al.: classify patches by their level of domainness."""

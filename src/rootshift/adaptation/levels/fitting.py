@@ -1,0 +1,108 @@
+"""Fitting the `levels` method."""
+
+import itertools
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rootshift import defaults
+from rootshift.adaptation.feature_head import FeatureHead
+from rootshift.adaptation.levels.head import LevelsHead
+from rootshift.adaptation.levels.machines import Affine, adaptation_machine, linear_svm
+from rootshift.adaptation.levels.patches import LevelFeatures, split_features
+from rootshift.adaptation.levels.settings import Levels, Pairs
+from rootshift.adaptation.network import SOURCE_ONLY, fit_network
+from rootshift.adaptation.problem import Fit, Problem
+from rootshift.adaptation.training.settings import Training
+from rootshift.domainness.domain_network import fine_tune_on_domains
+from rootshift.domainness.evidence import LocalFeatures, train_scorer
+from rootshift.encoders.encoder import Encoder
+from rootshift.encoders.extraction import extract
+
+_REFINED_WIDTH = 256
+_FINETUNING_STEPS = 400
+_PAIR_NAMES = {
+    "plain": "left plain",
+    "dam": "adapted by the Domain Adaptation Machine",
+    "refine": "adapted by refine",
+}
+
+
+def fit_levels(problem: Problem, levels: Levels, domain: Encoder) -> Fit:
+    finetuned = finetune_on_source(problem) if levels.whole == "finetuned" else None
+    extractor = level_extractor(problem, levels, domain, finetuned)
+    source, target = (
+        extract(side.collection, extractor, problem.runtime).features
+        for side in (problem.source, problem.target)
+    )
+    head = fit_levels_head(problem, source, target, levels.pairs)
+    reason = f"Fused the whole image with nine pairs of levels, {_PAIR_NAMES[levels.pairs]}."
+    return Fit(extractor, head, True, reason)
+
+
+def finetune_on_source(problem: Problem) -> Encoder:
+    problem.require_encoder("levels")
+    part = "last" if problem.runtime.is_cpu else "all"
+    training = Training(train=part, steps=_FINETUNING_STEPS, **SOURCE_ONLY)  # type: ignore[arg-type]
+    extractor = fit_network(problem, training).extractor
+    return extractor.encoder  # type: ignore[union-attr]
+
+
+def level_extractor(
+    problem: Problem, levels: Levels, domain: Encoder, finetuned: Encoder | None = None
+) -> LevelFeatures:
+    """Learn where the domain shows, on a sample of each side."""
+    backbone, runtime, seed = problem.require_encoder("levels"), problem.runtime, problem.seed
+    source, target = (
+        side.collection.sample(defaults.SAMPLE, seed=seed)
+        for side in (problem.source, problem.target)
+    )
+    scorer = None
+    if levels.maps == "occlusion":
+        domain = fine_tune_on_domains(domain, source.items, target.items, runtime, seed=seed)
+    else:
+        local = [
+            extract(side, LocalFeatures(domain), runtime).features for side in (source, target)
+        ]
+        sides = np.split(np.arange(len(source) + len(target)), [len(source)])
+        scorer = train_scorer(torch.cat(local), sides, runtime, seed).cpu()
+    return LevelFeatures(levels, backbone, domain, scorer, finetuned, seed=seed)
+
+
+def fit_levels_head(problem: Problem, source: Tensor, target: Tensor, pairs: Pairs) -> LevelsHead:
+    device, width = problem.runtime.device, problem.source.features.shape[1]
+    source_whole, source_levels = split_features(source.to(device), width)
+    target_whole, target_levels = split_features(target.to(device), width)
+    pair_heads: list[FeatureHead] = []
+    maps: list[Affine] = []
+    if pairs == "refine":
+        for source_level, target_level in itertools.product(source_levels, target_levels):
+            maps.append(projection := _principal_axes(source_level, target_level, problem.seed))
+            projected = projection(source_level).cpu(), projection(target_level).cpu()
+            pair_heads.append(problem.refine_on(*projected).head)
+    else:
+        svms = [linear_svm(level, problem.labels) for level in source_levels]
+        for svm, target_level in itertools.product(svms, target_levels):
+            maps.append(adaptation_machine(svm, target_level) if pairs == "dam" else svm)
+    whole_svm = linear_svm(F.normalize(source_whole, dim=1), problem.labels)
+    whole_head = problem.refine_on(source_whole.cpu(), target_whole.cpu()).head
+    head = LevelsHead(
+        whole_shape=list(whole_svm.weight.shape),
+        pair_shape=list(maps[0].weight.shape),
+        whole_head=whole_head.settings(),
+        pair_heads=[pair_head.settings() for pair_head in pair_heads],
+    )
+    head.whole_weight, head.whole_bias = whole_svm
+    head.pair_weights, head.pair_biases = map(torch.stack, zip(*maps, strict=True))
+    head.whole_head, head.pair_heads = whole_head, torch.nn.ModuleList(pair_heads)
+    return head.cpu().eval()
+
+
+def _principal_axes(source: Tensor, target: Tensor, seed: int) -> Affine:
+    both = torch.cat([source, target])
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        axes = torch.pca_lowrank(both, q=min(_REFINED_WIDTH, *both.shape))[2]
+    return Affine(axes, -both.mean(dim=0) @ axes)

@@ -1,0 +1,140 @@
+"""Features of an image's patches, max-pooled by their level of domainness."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rootshift.adaptation.levels.settings import Levels
+from rootshift.data.reading import Reading
+from rootshift.domainness.evidence import IMAGE_SIZE, LocalFeatures, Scorer, pool_evidence
+from rootshift.domainness.occlusion import Occlusion
+from rootshift.encoders.encoder import Encoder, Extractor
+from rootshift.encoders.runtime import Runtime
+from rootshift.errors import RootshiftError
+
+SCALES = (32, 64, 128)  # Patch sides, in an image of IMAGE_SIZE.
+PATCHES = 100  # At each scale.
+LEVELS = ("L", "M", "H")
+
+_LEVEL_SIZES = (33, 33, 34)  # Split at the 33rd and 66th percentile.
+_SHARED_SIZE = 448
+_CROPS_AT_ONCE = 20
+
+
+class LevelFeatures(Extractor):
+    """The whole image's features, then each level's at the three scales, in one row."""
+
+    corners: Tensor  # [scales, PATCHES, 2]. The same for every image, so a result can be repeated.
+
+    def __init__(
+        self,
+        levels: Levels,
+        backbone: Encoder,
+        domain: Encoder,
+        scorer: Scorer | None,
+        finetuned: Encoder | None = None,
+        *,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.levels = levels
+        self.backbone, self.domain, self.finetuned, self.scorer = (
+            backbone,
+            domain,
+            finetuned,
+            scorer,
+        )
+        random = np.random.default_rng(seed)
+        corners = [random.integers(0, IMAGE_SIZE - side + 1, (PATCHES, 2)) for side in SCALES]
+        self.register_buffer("corners", torch.from_numpy(np.stack(corners)))
+
+    @classmethod
+    def restore(cls, encoders: list[Encoder], settings: dict[str, Any]) -> Self:
+        scorer = Scorer(settings["scorer_width"]) if settings["scorer_width"] else None
+        backbone, domain, *finetuned = encoders
+        return cls(Levels(**settings["levels"]), backbone, domain, scorer, *finetuned)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "levels": asdict(self.levels),
+            "scorer_width": len(self.scorer.mean) if self.scorer else None,
+        }
+
+    @property
+    def reading(self) -> Reading:
+        return replace(self.backbone.reading, size=_SHARED_SIZE)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if pixels.shape[1] != 1:
+            raise RootshiftError("the levels method takes images, not shapes")
+        images = pixels[:, 0].permute(0, 3, 1, 2).float()
+        whole_encoder = self.finetuned or self.backbone
+        whole = whole_encoder(_resized(images, whole_encoder.reading.size))
+        patches = self._crops(images) if self.levels.patches == "crops" else self._shared(images)
+        if self.levels.grouping == "domainness":
+            order = self._patch_means(self._maps(images)[:, None]).argsort(dim=2, stable=True)
+            patches = patches.take_along_dim(order, dim=2)
+        levels = [level.amax(dim=2).flatten(1) for level in patches.split(_LEVEL_SIZES, dim=2)]
+        return torch.cat([whole, *levels], dim=1)
+
+    def _shared(self, images: Tensor) -> Tensor:
+        """`[images, scales, PATCHES, width]` from one pass."""
+        # Convolutions take any size, and at twice theirs a 32 px patch covers a few cells.
+        size = _SHARED_SIZE if self.backbone.has_batch_norm else self.backbone.reading.size
+        grids, _ = self.backbone.activations(self.backbone.normalise(_resized(images, size)[:, 0]))
+        if not grids:
+            raise RootshiftError("the backbone has no feature map to pool patches from; use crops")
+        return self._patch_means(grids[-1].float())
+
+    def _crops(self, images: Tensor) -> Tensor:
+        factor = _SHARED_SIZE / IMAGE_SIZE
+        features = []
+        for image in images:
+            for side, corners in zip(SCALES, self.corners * factor, strict=True):
+                length = round(side * factor)
+                crops = [
+                    image[:, y : y + length, x : x + length] for y, x in corners.int().tolist()
+                ]
+                for block in torch.stack(crops).split(_CROPS_AT_ONCE):
+                    features.append(self.backbone(_resized(block, self.backbone.reading.size)))
+        return torch.cat(features).unflatten(0, (len(images), len(SCALES), PATCHES))
+
+    def _maps(self, images: Tensor) -> Tensor:
+        pixels = _resized(images, self.domain.reading.size)
+        if self.scorer is None:
+            maps = [self._occlusion(image[0].cpu().numpy()) for image in pixels]
+            return torch.from_numpy(np.stack(maps)).to(images.device)
+        maps = self.scorer(LocalFeatures(self.domain)(pixels))
+        # The side of a new image is not known, so high means typical of the side it looks like.
+        return maps * pool_evidence(maps).sign()[:, None, None]
+
+    @cached_property
+    def _occlusion(self) -> Occlusion:
+        return Occlusion(self.domain, Runtime(self.corners.device, self.domain.dtype))
+
+    def _patch_means(self, grids: Tensor) -> Tensor:
+        """The mean of `[images, C, h, h]` over each patch: `[images, scales, PATCHES, C]`."""
+        edges = torch.linspace(0, IMAGE_SIZE, grids.shape[-1] + 1, device=grids.device)
+        sides = edges.new_tensor(SCALES)[:, None, None, None]
+        starts = self.corners[..., None]
+        overlaps = torch.minimum(starts + sides, edges[1:]) - torch.maximum(starts, edges[:-1])
+        rows, columns = (overlaps.clamp(min=0) / sides).unbind(dim=2)
+        return torch.einsum("spyx,ncyx->nspc", rows[..., None] * columns[..., None, :], grids)
+
+
+def split_features(features: Tensor, whole_width: int) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """The whole image's part of each row, and each level's at unit length."""
+    levels = features[:, whole_width:].chunk(len(LEVELS), dim=1)
+    return features[:, :whole_width], tuple(F.normalize(level, dim=1) for level in levels)
+
+
+def _resized(images: Tensor, size: int) -> Tensor:
+    """From `[n, 3, H, W]` to pixels with one view, `[n, 1, size, size, 3]`."""
+    if images.shape[-1] != size:
+        images = F.interpolate(images, size, mode="bilinear", antialias=size < images.shape[-1])
+    return images.permute(0, 2, 3, 1)[:, None]

@@ -1,0 +1,128 @@
+"""The `network` method: the retrieval paper's end-to-end network."""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rootshift.adaptation.network_head import WIDTH, NetworkHead
+from rootshift.adaptation.problem import Fit, Problem
+from rootshift.adaptation.training.batches import Batches, batches_for
+from rootshift.adaptation.training.loop import Learner, Trainer, diverged
+from rootshift.adaptation.training.losses import Adversarial, CenterLoss, CrossEntropy, NuclearNorm
+from rootshift.adaptation.training.settings import Schedule, Training
+from rootshift.encoders.backbones import LENET
+from rootshift.encoders.encoder import Encoder
+from rootshift.encoders.stages import has_weights
+
+SOURCE_ONLY = {"adversary": "none", "source_center": 0, "target_center": 0, "nuclear": 0}
+
+_PAPER_DIGITS = Schedule(
+    train="all", steps=4000, batch_size=64, optimiser="sgd", backbone_rate=0.01, head_rate=0.01
+)
+_PAPER_PHOTOS = replace(_PAPER_DIGITS, steps=2000, batch_size=32, backbone_rate=0.001)
+_PAPER_SHAPES = replace(_PAPER_PHOTOS, batch_size=8, backbone_rate=0.0001, head_rate=0.001)
+_HEAD_ONLY = replace(_PAPER_DIGITS, train="head", steps=1000)
+# Transformers lose their pretrained features at the rates that suit convolutions.
+_TRANSFORMER_RATES = {"optimiser": "adamw", "backbone_rate": 3e-6, "head_rate": 1e-3}
+_FAMILIAR_SHARE = 0.995
+_STEPS_TO_LEARN = 100
+
+
+def fit_network(problem: Problem, training: Training) -> Fit:
+    has_views = _has_views(problem)
+    schedule = _schedule(problem, training, has_views=has_views)
+    encoder = problem.encoder if schedule.train == "head" else copy.deepcopy(problem.encoder)
+    if encoder and has_views and schedule.train != "head":
+        encoder.spec = replace(encoder.spec, stages_per_view=_view_pool_place(encoder))
+    batches = batches_for(problem, encoder, schedule.train)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(problem.seed)
+        head = NetworkHead(features=problem.source.features.shape[1], classes=problem.class_count)
+        terms = _terms(problem, training)
+    learner = Learner(None if schedule.train == "head" else encoder, batches.start, head.bottleneck)
+    trainer = Trainer(problem, learner, terms, batches, schedule)
+    trainer.run(identity=training)
+    source = trainer.features("source")
+    learner.cpu()
+    _describe_source(head.eval(), source, batches, schedule)
+    adapted = len(terms) > 1
+    reason = (
+        f"Trained {schedule.trained_part} for {schedule.steps:,} steps "
+        f"on {'both collections' if adapted else 'the source alone'}."
+    )
+    return Fit(encoder, head, adapted, reason, tuple(batches.notes))
+
+
+def is_untrained(encoder: Encoder | None) -> bool:
+    return encoder is not None and encoder.spec.architecture == LENET
+
+
+def _has_views(problem: Problem) -> bool:
+    item = problem.source.collection.items[0]
+    return problem.encoder is not None and len(item.views(problem.encoder.reading)) > 1
+
+
+def _schedule(problem: Problem, training: Training, *, has_views: bool) -> Schedule:
+    encoder = problem.encoder
+    if encoder is None:
+        return replace(_HEAD_ONLY.overridden_by(training), train="head")
+    if is_untrained(encoder):
+        return _PAPER_DIGITS.overridden_by(training)
+    paper = _PAPER_SHAPES if has_views else _PAPER_PHOTOS
+    if training.preset == "paper":
+        return paper.overridden_by(training)
+    if training.train in (None, "head"):
+        return _HEAD_ONLY.overridden_by(training)
+    schedule = replace(paper, steps=500) if problem.runtime.is_cpu else paper
+    if not encoder.has_batch_norm:
+        schedule = replace(schedule, **_TRANSFORMER_RATES)  # type: ignore[arg-type]
+    return schedule.overridden_by(training)
+
+
+def _view_pool_place(encoder: Encoder) -> int:
+    """Views meet before the fully connected layers, or else before the last block."""
+    weighted = [place for place, stage in enumerate(encoder.stages) if has_weights(stage)]
+    convolutional = [
+        place
+        for place in weighted
+        if any(isinstance(module, nn.Conv2d) for module in encoder.stages[place].modules())
+    ]
+    if len(convolutional) > 1 and convolutional[-1] != weighted[-1]:
+        return convolutional[-1] + 1
+    return weighted[-1] if len(weighted) > 1 else len(encoder.stages)
+
+
+def _terms(problem: Problem, training: Training) -> list[nn.Module]:
+    classes = problem.class_count
+    mix, importance = torch.full((classes,), 1 / classes), torch.ones(classes)
+    if training.preset != "paper" and (training.nuclear or training.adversary != "none"):
+        mix = problem.refinement.class_mix.float()
+        importance = mix / (problem.labels.bincount() / len(problem.labels))
+    terms: list[nn.Module] = [CrossEntropy()]
+    if training.adversary != "none":
+        terms.append(Adversarial(WIDTH, importance, conditional=training.adversary == "cdan"))
+    if training.source_center or training.target_center:
+        terms.append(
+            CenterLoss(WIDTH, classes, source=training.source_center, target=training.target_center)
+        )
+    if training.nuclear:
+        terms.append(NuclearNorm(mix, weight=training.nuclear))
+    return terms
+
+
+@torch.no_grad()
+def _describe_source(
+    head: NetworkHead, source: Tensor, batches: Batches, schedule: Schedule
+) -> None:
+    """Record where the source lies, after checking that the network has learned it at all."""
+    embedding, logits = head.bottleneck(source)
+    labels = batches.labels.cpu()
+    has_collapsed = schedule.steps >= _STEPS_TO_LEARN and len(logits.argmax(dim=1).unique()) == 1
+    if has_collapsed or not logits.isfinite().all():
+        raise diverged("the network gives every item the same class")
+    members = F.one_hot(labels, logits.shape[1]).T.float()
+    head.centres = members @ embedding / members.sum(dim=1, keepdim=True).clamp(min=1)
+    head.reach = head.distance_to_centres(embedding).quantile(_FAMILIAR_SHARE)

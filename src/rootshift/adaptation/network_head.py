@@ -1,0 +1,49 @@
+"""The retrieval paper's bottleneck and classifier."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rootshift.adaptation.head import Answers, TemperedHead
+from rootshift.aliases import Side
+
+WIDTH = 256
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(nn.Linear(features, WIDTH), nn.BatchNorm1d(WIDTH), nn.ReLU())
+        self.classify = nn.Linear(WIDTH, classes)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        embedding = self.embed(features)
+        return embedding, self.classify(embedding)
+
+
+class NetworkHead(TemperedHead):
+    centres: Tensor  # [classes, WIDTH], of the source
+    reach: Tensor  # The distance from every centre past which an item is unfamiliar.
+
+    def __init__(self, *, features: int, classes: int) -> None:
+        super().__init__()
+        self._settings = {"features": features, "classes": classes}
+        self.bottleneck = Bottleneck(features, classes)
+        self.register_buffer("centres", torch.zeros(classes, WIDTH))
+        self.register_buffer("reach", torch.tensor(torch.inf))
+
+    def settings(self) -> dict[str, Any]:
+        return self._settings
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.bottleneck(features)[1]
+
+    def forward(self, features: Tensor, side: Side) -> Answers:
+        embedding, logits = self.bottleneck(features)
+        probabilities = (logits / self.temperature).softmax(dim=1)
+        return Answers(probabilities, embedding, self.distance_to_centres(embedding) > self.reach)
+
+    def distance_to_centres(self, embedding: Tensor) -> Tensor:
+        squares = self.centres.square().sum(dim=1) - 2 * embedding @ self.centres.T
+        return (squares.amin(dim=1) + embedding.square().sum(dim=1)).clamp(min=0).sqrt()

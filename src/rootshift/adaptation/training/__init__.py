@@ -1,0 +1,1 @@
+"""Training by gradient descent: one loop, its sources of batches and its loss terms."""

@@ -1,0 +1,51 @@
+"""Random changes of framing and colour, made on the device for a whole batch at once.
+
+Nothing is mirrored: that would change the class of a digit, a letter or an arrow.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_MOST_ZOOM = 1.35
+_MOST_STRETCH = 1.15
+_MOST_SHIFT = 0.15  # Of the half width.
+_MOST_TURN = math.radians(12)
+_MOST_COLOUR_CHANGE = 0.3
+
+
+def augment(pixels: Tensor, generator: torch.Generator, *, strength: float = 1.0) -> Tensor:
+    """Change `[items, views, H, W, 3]` in 0..255. An item's views all change alike."""
+    items, views = pixels.shape[:2]
+    draws = strength * (torch.rand(8, items, generator=generator) * 2 - 1)
+    draws = draws.repeat_interleave(views, dim=1).to(pixels.device, non_blocking=True)
+    images = pixels.flatten(0, 1).permute(0, 3, 1, 2).float()
+    images = _recolour(_reframe(images, draws[:5]), draws[5:])
+    return images.permute(0, 2, 3, 1).unflatten(0, (items, views))
+
+
+def _reframe(images: Tensor, draws: Tensor) -> Tensor:
+    zoom, stretch, turn = _MOST_ZOOM ** draws[0], _MOST_STRETCH ** draws[1], _MOST_TURN * draws[2]
+    across, down = zoom * stretch, zoom / stretch
+    matrix = torch.stack(
+        [
+            *(across * turn.cos(), -across * turn.sin(), _MOST_SHIFT * draws[3]),
+            *(down * turn.sin(), down * turn.cos(), _MOST_SHIFT * draws[4]),
+        ],
+        dim=1,
+    )
+    grid = F.affine_grid(matrix.view(-1, 2, 3), list(images.shape), align_corners=False)
+    # What comes into the frame takes the colour of the corners, most often the background's.
+    last_row, last_column = images.shape[2] - 1, images.shape[3] - 1
+    fill = images[:, :, ::last_row, ::last_column].mean(dim=(2, 3), keepdim=True)
+    return F.grid_sample(images - fill, grid, align_corners=False).add_(fill)
+
+
+def _recolour(images: Tensor, draws: Tensor) -> Tensor:
+    brightness, contrast, saturation = (1 + _MOST_COLOUR_CHANGE * draws)[..., None, None, None]
+    grey = images.mean(dim=1, keepdim=True)
+    images = torch.lerp(grey, images, saturation)
+    images = torch.lerp(grey.mean(dim=(2, 3), keepdim=True), images, contrast)
+    return images.mul_(brightness).clamp_(0, 255)

@@ -1,0 +1,170 @@
+"""Where training batches come from: pixels, or cached activations of a few augmentations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rootshift.adaptation.problem import Problem
+from rootshift.adaptation.training.augmentation import augment
+from rootshift.adaptation.training.settings import Part
+from rootshift.aliases import Integers, Side
+from rootshift.data.items import Item
+from rootshift.encoders.encoder import Encoder, Extractor
+from rootshift.encoders.extraction import Extracted, extract
+from rootshift.encoders.stages import has_weights
+from rootshift.encoders.workers import map_on_threads
+from rootshift.errors import RootshiftError
+from rootshift.progress import progress_bar
+
+# What one side may hold in memory. Past it, training draws on a sample.
+MOST_BYTES_A_SIDE = 4 * 10**9
+LAST_BLOCKS = 2
+_VARIANTS = 2  # The item as it is, and one augmentation.
+_DECODED_AT_ONCE = 64
+
+
+class Batch(NamedTuple):
+    inputs: Tensor  # [2 * size, views, ...]: the source's items, then the target's
+    labels: Tensor  # [size]
+    target_rows: Tensor  # [size], places in the problem's target
+
+
+class Batches(ABC):
+    """Inputs for `encoder.stages[start:]`."""
+
+    def __init__(self, problem: Problem, start: int) -> None:
+        self.start = start
+        self._problem = problem
+        self.rows: dict[Side, Tensor] = {}
+        self._stores: dict[Side, Tensor] = {}
+        self.notes: list[str] = []
+        sides: dict[Side, Extracted] = {"source": problem.source, "target": problem.target}
+        for side, extracted in sides.items():
+            count = len(extracted.collection)
+            fitting = MOST_BYTES_A_SIDE // self._load(extracted.select(np.arange(1))).nbytes
+            rows = self._sample(side, count, fitting)
+            if len(rows) < count:
+                self.notes.append(f"Training drew on {len(rows):,} of {count:,} {side} items.")
+            self.rows[side] = torch.from_numpy(rows).to(problem.runtime.device)
+            self._stores[side] = self._load(extracted.select(rows)).to(problem.runtime.device)
+        if self._stores["source"].shape[1:] != self._stores["target"].shape[1:]:
+            raise RootshiftError("training the backbone needs as many views on both sides")
+        self.labels = problem.labels.to(problem.runtime.device)[self.rows["source"]]
+
+    def draw(self, size: int, generator: torch.Generator) -> Batch:
+        source, target = (
+            torch.randint(len(store), (size,), generator=generator).to(store.device)
+            for store in self._stores.values()
+        )
+        stored = torch.cat([self._stores["source"][source], self._stores["target"][target]])
+        return Batch(
+            self._vary(stored, generator), self.labels[source], self.rows["target"][target]
+        )
+
+    def unchanged(self, side: Side, size: int) -> Iterator[Tensor]:
+        """The inputs of `rows[side]` in order, without augmentation."""
+        return (self._vary(stored, None) for stored in self._stores[side].split(size))
+
+    def _sample(self, side: Side, count: int, most: int) -> Integers:
+        order = np.random.default_rng(self._problem.seed).permutation(count)
+        if side == "source":  # One item of each class comes first, so that none is lost.
+            firsts = np.unique(self._problem.labels.numpy()[order], return_index=True)[1]
+            order = np.concatenate([order[firsts], np.delete(order, firsts)])
+        return np.sort(order[:most])
+
+    @abstractmethod
+    def _load(self, extracted: Extracted) -> Tensor: ...
+
+    @abstractmethod
+    def _vary(self, stored: Tensor, generator: torch.Generator | None) -> Tensor: ...
+
+
+class PixelBatches(Batches):
+    """Decoded once and kept on the device, so that nothing but arithmetic is left to each step."""
+
+    def __init__(self, problem: Problem, encoder: Encoder) -> None:
+        self._encoder = encoder
+        super().__init__(problem, start=0)
+
+    def _load(self, extracted: Extracted) -> Tensor:
+        items, reading = extracted.collection.items, self._encoder.reading
+        shape = items[0].views(reading).shape
+        pixels = np.empty((len(items), *shape), np.uint8)
+
+        def decode(start: int) -> int:
+            block: tuple[Item, ...] = items[start : start + _DECODED_AT_ONCE]
+            for row, item in enumerate(block, start):
+                if (views := item.views(reading)).shape != shape:
+                    raise RootshiftError(f"{item.name}: has {len(views)} views, not {shape[0]}")
+                pixels[row] = views
+            return len(block)
+
+        with progress_bar(f"Decoding {extracted.collection.name}", len(items)) as advance:
+            for count in map_on_threads(decode, range(0, len(items), _DECODED_AT_ONCE)):
+                advance(count)
+        return torch.from_numpy(pixels)
+
+    def _vary(self, stored: Tensor, generator: torch.Generator | None) -> Tensor:
+        return self._encoder.normalise(augment(stored, generator) if generator else stored)
+
+
+class ActivationBatches(Batches):
+    """The output of the frozen stages, computed once for each variant and cached."""
+
+    def __init__(self, problem: Problem, encoder: Encoder | None, start: int) -> None:
+        self._encoder = encoder
+        super().__init__(problem, start)
+
+    def _load(self, extracted: Extracted) -> Tensor:
+        if self._encoder is None:
+            return extracted.features[:, None, None]  # [items, variants, views, width]
+        is_pooled = self.start == len(self._encoder.stages)
+        variants = [
+            extracted.features[:, None]
+            if is_pooled and not variant
+            else extract(
+                extracted.collection,
+                _FrozenStages(self._encoder, self.start, variant),
+                self._problem.runtime,
+            ).features
+            for variant in range(_VARIANTS)
+        ]
+        return torch.stack(variants, dim=1)
+
+    def _vary(self, stored: Tensor, generator: torch.Generator | None) -> Tensor:
+        if generator is None:
+            return stored[:, 0].float()
+        variants = torch.randint(stored.shape[1], (len(stored),), generator=generator)
+        return stored[torch.arange(len(stored)), variants].float()
+
+
+class _FrozenStages(Extractor):
+    def __init__(self, encoder: Encoder, stop: int, variant: int) -> None:
+        super().__init__()
+        self.backbone, self._stop, self._variant = encoder, stop, variant
+
+    def settings(self) -> object:
+        return self._stop, self._variant
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if self._variant:
+            # Seeded by the item's own pixels, so that the result can be cached by its content.
+            seeds = (pixels.flatten(1).sum(dim=1) + self._variant).tolist()
+            generators = (torch.Generator().manual_seed(seed) for seed in seeds)
+            pixels = torch.cat(list(map(augment, pixels.split(1), generators)))
+        values = self.backbone.run(self.backbone.normalise(pixels), stop=self._stop)
+        is_pooled = self._stop == len(self.backbone.stages)
+        return values.flatten(2).float() if is_pooled else values.half().contiguous()
+
+
+def batches_for(problem: Problem, encoder: Encoder | None, train: Part) -> Batches:
+    if encoder is None or train == "head":
+        return ActivationBatches(problem, encoder, len(encoder.stages) if encoder else 0)
+    weighted = [place for place, stage in enumerate(encoder.stages) if has_weights(stage)]
+    if train == "last" and len(weighted) > LAST_BLOCKS:
+        return ActivationBatches(problem, encoder, weighted[-LAST_BLOCKS])
+    return PixelBatches(problem, encoder)

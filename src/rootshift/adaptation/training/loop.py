@@ -1,0 +1,172 @@
+"""The one training loop: a source of batches, a list of loss terms, and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from rootshift.adaptation.problem import Problem
+from rootshift.adaptation.training.batches import Batches
+from rootshift.adaptation.training.losses import Outputs
+from rootshift.adaptation.training.settings import Schedule
+from rootshift.aliases import Side
+from rootshift.cache import Cache, cache_key
+from rootshift.encoders.encoder import Encoder, weights_digest
+from rootshift.errors import RootshiftError
+from rootshift.progress import progress_bar
+
+CHECKPOINT_SECONDS = 60.0
+_STEPS_BETWEEN_CHECKS = 20  # Reading the loss makes an accelerator wait.
+_MOMENTUM = 0.9
+_SGD_DECAY = 5e-4
+_WARM_UP = 0.1
+
+
+class Learner(nn.Module):
+    """The stages of an encoder from `start` on, and a classifier of their pooled features."""
+
+    def __init__(self, encoder: Encoder | None, start: int, classifier: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.start, self.classifier = encoder, start, classifier
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        if self.encoder is None:
+            return []
+        trained = nn.ModuleList(self.encoder.stages[self.start :]) if self.start else self.encoder
+        return list(trained.parameters())
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.encoder.run(inputs, self.start) if self.encoder else inputs.flatten(1)
+
+
+class Trainer:
+    """Each step is seeded by its number, so a run that resumes ends as an unbroken one does."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        learner: Learner,
+        terms: Sequence[nn.Module],
+        batches: Batches,
+        schedule: Schedule,
+    ) -> None:
+        self._problem, self._batches, self._schedule = problem, batches, schedule
+        self._learner, self._terms = learner, nn.ModuleList(terms)
+        self._state = nn.ModuleList([learner, self._terms])
+        self._state.to(problem.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._optimiser = self._make_optimiser()
+
+    def run(self, *, identity: object, before_step: Callable[[int], None] | None = None) -> None:
+        """Train. `identity` is whatever sets the terms apart besides their state."""
+        problem, steps, cache = self._problem, self._schedule.steps, Cache()
+        data = problem.source.digests, problem.labels.tolist(), problem.target.digests
+        key = cache_key(weights_digest(self._state), self._schedule, identity, data, problem.seed)
+        done = self._resume(cache.get(key))
+        saved_at = time.monotonic()
+        device = problem.runtime.device
+        forked = torch.random.fork_rng(
+            [] if device.type == "cpu" else [device], device_type=device.type
+        )
+        with forked, progress_bar("Training", steps) as advance:
+            advance(done)
+            for number in range(done, steps):
+                if before_step:
+                    before_step(number)
+                loss = self.step(number)
+                advance(1)
+                if number % _STEPS_BETWEEN_CHECKS and number + 1 < steps:
+                    continue
+                if not loss.isfinite():
+                    cache.discard(key)
+                    raise diverged(f"the loss is not finite by step {number + 1}")
+                if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                    cache.put(key, self._checkpoint(number + 1))
+                    saved_at = time.monotonic()
+        cache.discard(key)
+        self._optimiser.zero_grad()
+        self._learner.eval()
+
+    def step(self, number: int) -> Tensor:
+        seed = int(np.random.SeedSequence([self._problem.seed, number]).generate_state(1)[0])
+        generator = torch.manual_seed(seed)  # The global one, which dropout draws from too.
+        progress = number / self._schedule.steps
+        for group in self._optimiser.param_groups:
+            group["lr"] = group["initial_lr"] * self._rate_factor(progress)
+        batch = self._batches.draw(self._schedule.batch_size, generator)
+        if not self._learner.training:
+            self._learner.train()
+        with self._problem.runtime.autocast():
+            features = self._learner.features(batch.inputs)
+        embedding, logits = self._learner.classifier(features.float())
+        outputs = Outputs._make(
+            (*embedding.chunk(2), *logits.chunk(2), batch.labels, batch.target_rows, progress)
+        )
+        loss = torch.stack([term(outputs) for term in self._terms]).sum()
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        return loss.detach()
+
+    @torch.no_grad()
+    def features(self, side: Side) -> Tensor:
+        """The present features of the items that training draws on, without augmentation."""
+        self._learner.eval()
+        inputs = self._batches.unchanged(side, 2 * self._schedule.batch_size)
+        with self._problem.runtime.autocast():
+            features = torch.cat([self._learner.features(batch).float() for batch in inputs])
+        if not features.isfinite().all():
+            raise diverged("the features are not finite")
+        return features.cpu()
+
+    def _make_optimiser(self) -> torch.optim.Optimizer:
+        schedule, backbone = self._schedule, self._learner.backbone_parameters()
+        self._learner.requires_grad_(False).eval()
+        head = [*self._learner.classifier.parameters(), *self._terms.parameters()]
+        groups: list[dict[str, Any]] = [
+            {"params": [p.requires_grad_() for p in parameters], "initial_lr": rate}
+            for parameters, rate in ((backbone, schedule.backbone_rate), (head, schedule.head_rate))
+            if parameters
+        ]
+        if schedule.optimiser == "sgd":
+            return torch.optim.SGD(groups, momentum=_MOMENTUM, weight_decay=_SGD_DECAY, fused=True)
+        return torch.optim.AdamW(groups, fused=True)
+
+    def _rate_factor(self, progress: float) -> float:
+        if self._schedule.optimiser == "sgd":
+            return (1 + 10 * progress) ** -0.75  # The decay of DANN and CDAN.
+        return min(progress / _WARM_UP + 0.01, 1) * (1 + math.cos(math.pi * progress)) / 2
+
+    def _checkpoint(self, done: int) -> Any:
+        tensors = {f"state.{name}": t for name, t in self._state.state_dict().items()}
+        for place, moments in self._optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser.{place}.{name}": t for name, t in moments.items()}
+        tensors = {name: t.cpu().contiguous().clone() for name, t in tensors.items()}
+        encoded = safetensors.torch.save({**tensors, "done": torch.tensor(done)})
+        return np.frombuffer(encoded, np.uint8)
+
+    def _resume(self, checkpoint: Any) -> int:
+        """Take up a checkpoint, if there is one, and return the number of steps done."""
+        if checkpoint is None:
+            return 0
+        tensors = safetensors.torch.load(checkpoint.tobytes())
+        done = int(tensors.pop("done"))
+        self._state.load_state_dict(
+            {n: tensors.pop(f"state.{n}") for n in self._state.state_dict()}
+        )
+        parameters = [p for group in self._optimiser.param_groups for p in group["params"]]
+        for name, moment in tensors.items():
+            _, place, kind = name.split(".")
+            parameter = parameters[int(place)]
+            # Fused optimisers need each moment in its parameter's memory layout.
+            like = torch.empty_like(parameter).copy_(moment) if moment.ndim else moment
+            self._optimiser.state[parameter][kind] = like.to(parameter.device)
+        return done
+
+
+def diverged(sign: str) -> RootshiftError:
+    return RootshiftError(f"training diverged: {sign}. Nothing was saved; lower the learning rates")
