@@ -1,0 +1,82 @@
+"""The shift test from end to end: features, near duplicates, held-out evidence, the statistic."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from rootshift.aliases import Flags, Floats, Integers, Side
+from rootshift.data.collection import Collection
+from rootshift.data.items import Item
+from rootshift.data.shapes import as_picture
+from rootshift.diagnosis.duplicates import near_duplicate_groups
+from rootshift.diagnosis.shift_test import Shift, can_cross_fit, deal_folds, measure_shift
+from rootshift.domainness.evidence import Evidence, LocalFeatures, held_out_evidence
+from rootshift.encoders.encoder import Encoder
+from rootshift.encoders.extraction import extract
+from rootshift.encoders.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Detection:
+    """Arrays have a row for each readable item: the source's, then the target's."""
+
+    source: Collection
+    target: Collection
+    is_target: Flags
+    copies: Integers  # Items with the same content share a number.
+    groups: Integers  # So do near duplicates.
+    folds: Integers
+    evidence: Evidence | None  # None when there are too few items to hold any out.
+    shift: Shift
+
+    @cached_property
+    def items(self) -> tuple[Item, ...]:
+        return self.source.items + self.target.items
+
+    def sides(self) -> Iterator[tuple[Side, Integers]]:
+        yield "source", np.flatnonzero(~self.is_target)
+        yield "target", np.flatnonzero(self.is_target)
+
+    def toward_own_side(self, values: Floats) -> Floats:
+        """Flip the source's evidence, so that high means typical of the item's own side."""
+        return (values.T * np.where(self.is_target, 1, -1).astype(np.float32)).T
+
+
+def detect_shift(
+    source: Collection, target: Collection, encoder: Encoder, runtime: Runtime, *, seed: int
+) -> Detection:
+    source, source_features, source_digests = _local_features(source, encoder, runtime)
+    target, target_features, target_digests = _local_features(target, encoder, runtime)
+    features = torch.cat([source_features, target_features])
+    del source_features, target_features
+    is_target = np.arange(len(features)) >= len(source)
+    copies = np.unique(source_digests + target_digests, return_inverse=True)[1]
+    groups, folds, evidence, shift = compare_features(features, is_target, runtime, seed=seed)
+    return Detection(source, target, is_target, copies, groups, folds, evidence, shift)
+
+
+def compare_features(
+    features: torch.Tensor, is_target: Flags, runtime: Runtime, *, seed: int
+) -> tuple[Integers, Integers, Evidence | None, Shift]:
+    """Groups, folds, evidence and the test, from `LocalFeatures` of both sides."""
+    groups = near_duplicate_groups(features, is_target)
+    folds = deal_folds(groups, is_target, seed=seed)
+    evidence = None
+    if can_cross_fit(folds, is_target):
+        evidence = held_out_evidence(features, is_target, folds, runtime=runtime, seed=seed)
+    scores = evidence.scores if evidence else np.zeros(len(features))
+    return groups, folds, evidence, measure_shift(scores, is_target, groups, folds, seed=seed)
+
+
+def as_pictures(collection: Collection) -> Collection:
+    return replace(collection, items=tuple(map(as_picture, collection.items)))
+
+
+def _local_features(
+    collection: Collection, encoder: Encoder, runtime: Runtime
+) -> tuple[Collection, torch.Tensor, tuple[str, ...]]:
+    extracted = extract(as_pictures(collection), LocalFeatures(encoder), runtime)
+    return extracted.collection, extracted.features, extracted.digests

@@ -1,0 +1,64 @@
+"""Finding copies, bursts and video frames, which must stay together in every split."""
+
+import numpy as np
+import torch
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
+from torch import Tensor
+from torch.nn import functional as F
+
+from rootshift.aliases import Flags, Integers
+
+_GRID = 4  # Coarse enough that a hand-held camera's wobble does not matter.
+# Distances between centred descriptors: 0 for copies, about 1 for unrelated images.
+_NEAR = 0.53
+_SAME = 0.02
+# In a collection of like things, such as digits, near neighbours chain into huge groups.
+# So a large group must also stand apart from the rest, and be tight on an absolute scale.
+_LARGE_SHARE = 1 / 40
+_LARGE_COUNT = 10
+_APART = 1.3
+_TIGHT = 0.2
+_ITEMS_AT_ONCE = 64
+
+
+def near_duplicate_groups(local_features: Tensor, is_target: Flags) -> Integers:
+    """A group number for each image, from its `[GRID, GRID, width]` features."""
+    descriptors = torch.cat([_describe(block) for block in local_features.split(_ITEMS_AT_ONCE)])
+    # Centring each side removes the shift itself, which would make all of a side look alike.
+    centred = descriptors.clone()
+    for side in map(torch.from_numpy, (is_target, ~is_target)):
+        centred[side] -= descriptors[side].mean(dim=0)
+    absolute = _distances(descriptors)
+    relative = (_distances(centred) / 2**0.5).where(absolute > _SAME / 10, 0)
+    tree = hierarchy.to_tree(hierarchy.linkage(squareform(relative, checks=False), "single"))
+    to_nearest = absolute.fill_diagonal_(torch.inf).amin(dim=1)
+    large = max(_LARGE_COUNT, _LARGE_SHARE * len(descriptors))
+
+    def is_one_group(node: hierarchy.ClusterNode, to_rest: float) -> bool:
+        if node.dist >= _NEAR or node.dist < _SAME or node.count <= large:
+            return node.dist < _NEAR
+        is_tight = float(to_nearest[node.pre_order()].median()) < _TIGHT
+        return is_tight and to_rest > _APART * node.dist
+
+    groups = np.empty(len(descriptors), int)
+    pending = [(tree, 0.0)]
+    while pending:
+        node, to_rest = pending.pop()
+        if is_one_group(node, to_rest):
+            members = node.pre_order()
+            groups[members] = min(members)
+        else:
+            pending += [(node.left, node.dist), (node.right, node.dist)]
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _describe(features: Tensor) -> Tensor:
+    """The deeper half of the channels, which noise and exposure move least."""
+    deep = features[..., features.shape[-1] // 2 :].float().permute(0, 3, 1, 2)
+    return F.adaptive_avg_pool2d(deep, _GRID).flatten(1)
+
+
+def _distances(vectors: Tensor) -> Tensor:
+    unit = F.normalize(vectors.double(), dim=1)
+    return torch.cdist(unit, unit)

@@ -1,0 +1,111 @@
+"""The result of `explain`, and how it reads."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rootshift.adaptation.adapting import Estimates
+from rootshift.aliases import Side
+from rootshift.data.collection import Skipped
+from rootshift.defaults import MapMethod
+from rootshift.diagnosis.exhibits import Exhibit
+from rootshift.diagnosis.impact import Impact
+from rootshift.diagnosis.roots import Location, NamedCause
+from rootshift.diagnosis.shift_test import (
+    FEWEST_GROUPS,
+    GROUPS_FOR_NONE,
+    NEGLIGIBLE_AUC,
+    Shift,
+    Verdict,
+)
+from rootshift.results import Result
+
+_SIZES = (
+    (0.9, "differ strongly"),
+    (0.75, "differ clearly"),
+    (NEGLIGIBLE_AUC, "differ moderately"),
+    (0.0, "differ slightly, or in a small share of their images"),
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What was found on one side."""
+
+    name: str
+    count: int  # Before sampling.
+    sampled: int
+    groups: int  # Among the sampled, counting near duplicates once.
+    classes: int
+
+
+@dataclass(frozen=True)
+class Score:
+    path: str
+    side: Side
+    domainness: float  # The log odds that the image is from its own side.
+    group: int  # Near duplicates share one.
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation(Result):
+    verdict: Verdict
+    shift: Shift
+    source: Checked
+    target: Checked
+    duplicates: tuple[tuple[str, ...], ...]  # Sets of identical items, as "side: path".
+    skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
+    map_method: MapMethod
+    maps: tuple[Exhibit, ...]
+    scores: tuple[Score, ...] = field(repr=False)  # Each side's most typical first.
+    estimate: Estimates | None = None
+    impact: Impact | None = None
+    foreground: Location | None = None
+    causes: tuple[NamedCause, ...] = ()
+    unexplained: float | None = None
+
+    @property
+    def headline(self) -> str:
+        return " ".join(filter(None, (self.finding, self.evidence, self.consequence)))
+
+    @property
+    def finding(self) -> str:
+        if self.verdict == "shift":
+            size = next(words for least, words in _SIZES if self.shift.auc >= least)
+            return f"The two collections {size}."
+        if self.verdict == "none":
+            return "The two collections show no difference that matters."
+        return "There is too little evidence for a verdict."
+
+    @property
+    def evidence(self) -> str:
+        shift = self.shift
+        if shift.has_too_few:
+            return (
+                f"The source has {shift.source_groups} distinct images and the target "
+                f"{shift.target_groups}; at least {FEWEST_GROUPS} a side are needed."
+            )
+        sentence = (
+            f"On images it never saw, a classifier tells them apart with an AUC of {shift.auc:.2f} "
+            f"({shift.low:.2f} to {shift.high:.2f}; 0.5 is chance), p = {shift.p_value:.2g}."
+        )
+        if self.verdict == "inconclusive":
+            needed = max(GROUPS_FOR_NONE, 2 * min(shift.source_groups, shift.target_groups))
+            sentence += f" About {needed} distinct images a side are needed to settle it."
+        return sentence
+
+    @property
+    def consequence(self) -> str | None:
+        if self.verdict != "shift" or not self.impact or not self.estimate:
+            return None
+        target = self.estimate.before
+        figures = (
+            f"accuracy is {self.impact.source_accuracy:.0%} on the source and an estimated "
+            f"{target.accuracy:.0%} ({target.low:.0%} to {target.high:.0%}) on the target"
+        )
+        if self.impact.matters:
+            return f"It matters, at about {100 * self.impact.lost:.0f} points: {figures}."
+        return f"It costs almost nothing: {figures}."
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [vars(score).copy() for score in self.scores]

@@ -1,0 +1,52 @@
+"""The user's own object masks."""
+
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from rootshift import defaults
+from rootshift.aliases import Flags
+from rootshift.data.collection import Collection
+from rootshift.data.images import IMAGE_SUFFIXES, opened_image
+from rootshift.errors import RootshiftError, UnreadableItem
+
+_LAYOUT = "put them in source/ and target/ inside it, each under its image's own path"
+
+
+def find_masks(folder: Path, source: Collection, target: Collection) -> list[Path | None]:
+    """A file for each item that has one: the source's items, then the target's."""
+    if not folder.is_dir():
+        raise RootshiftError(f"{folder}: no such folder of masks")
+    sides = []
+    for side, collection in (("source", source), ("target", target)):
+        candidates = (folder / side, folder / Path(collection.name).name)
+        root = next((path for path in candidates if path.is_dir()), folder)
+        files = {
+            path.relative_to(root).with_suffix("").as_posix(): path
+            for path in root.rglob("*")
+            if path.suffix.lower() in IMAGE_SUFFIXES
+        }
+        stems = (str(PurePosixPath(item.name).with_suffix("")) for item in collection.items)
+        sides.append([files.get(stem) for stem in stems])
+    if not any(sides[0] + sides[1]):
+        raise RootshiftError(f"{folder}: holds no mask for these images; {_LAYOUT}")
+    if shared := (set(sides[0]) & set(sides[1])) - {None}:
+        raise RootshiftError(f"{min(map(str, shared))}: could be either side's mask; {_LAYOUT}")
+    return sides[0] + sides[1]
+
+
+def read_mask(file: Path) -> Flags:
+    """True on the object: where the file is opaque, or else where it is not zero."""
+    try:
+        with opened_image(file) as image:
+            is_lossy = image.format == "JPEG"
+            upright = ImageOps.exif_transpose(image)
+    except UnreadableItem as error:
+        raise RootshiftError(f"{file}: {error}") from error
+    values = np.atleast_3d(np.asarray(upright))
+    if upright.mode in ("RGBA", "LA"):
+        values = values[..., -1:] if values[..., -1].min() == 0 else values[..., :-1]
+    strength = values.max(axis=2)
+    mask = Image.fromarray(strength > (strength.max() / 2 if is_lossy else 0))
+    return np.asarray(mask.resize((defaults.SIZE, defaults.SIZE), Image.Resampling.NEAREST))
