@@ -1,0 +1,116 @@
+"""Scoring a model on labelled items: accuracy, and with a gallery how well it ranks."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from rootshift.adaptation.model import Model
+from rootshift.adaptation.spot_check import MeasuredAccuracy
+from rootshift.aliases import Side
+from rootshift.data.classes import listed, match_classes
+from rootshift.data.collection import Collection, Skipped
+from rootshift.encoders.runtime import Runtime
+from rootshift.errors import RootshiftError
+from rootshift.results import Result
+from rootshift.retrieval.measures import RankingScores, ranking_scores
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    name: str
+    count: int
+    accuracy: float
+    most_taken_for: str | None
+
+
+@dataclass(frozen=True)
+class Evaluation(Result):
+    # Over the items of classes that the model knows. None if there are none.
+    accuracy: float | None
+    low: float | None
+    high: float | None
+    count: int
+    classes: tuple[ClassScore, ...]
+    map: float | None
+    first_tier: float | None
+    ranking: RankingScores | None
+    skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def headline(self) -> str:
+        sentences = []
+        if self.accuracy is not None:
+            sentences.append(
+                f"Accuracy {self.accuracy:.1%} ({self.low:.1%} to {self.high:.1%}) "
+                f"on {self.count:,} items."
+            )
+        if self.ranking:
+            precisions = (f"precision at {k} {p:.3f}" for k, p in self.ranking.precision_at.items())
+            sentences.append(
+                f"MAP {self.map:.3f}, First Tier {self.first_tier:.3f}, {', '.join(precisions)}."
+            )
+        return " ".join(sentences)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [vars(score).copy() for score in self.classes]
+
+
+def evaluate_model(
+    model: Model, labelled: Collection, gallery: Collection | None, runtime: Runtime, *, side: Side
+) -> Evaluation:
+    labelled = labelled.only_labelled()
+    match = match_classes(labelled.classes, model.classes)
+    if not match.known_as and gallery is None:
+        raise RootshiftError(
+            f"{labelled.name}: none of its classes ({listed(labelled.classes)}) is one of the "
+            f"model's ({listed(model.classes)})"
+        )
+    gallery = gallery.only_labelled() if gallery else None
+    labelled, answers = model.answer(labelled, side, runtime)
+    notes = [*labelled.notes, *match.notes(labelled.name, "the model")]
+    predicted = model.predictions(labelled, answers).labels if match.known_as else []
+    pairs = [
+        (guess, match.known_as[label])
+        for guess, label in zip(predicted, labelled.labels, strict=False)
+        if label in match.known_as
+    ]
+    if 0 < len(pairs) < len(labelled):
+        left_out = len(labelled) - len(pairs)
+        notes.append(f"Accuracy leaves out {left_out:,} items of classes that the model lacks.")
+    ranking, skipped = None, labelled.skipped
+    if gallery:
+        gallery, gallery_answers = model.answer(gallery, "source", runtime)
+        spelling = match_classes(labelled.classes, gallery.classes).known_as
+        query_labels = [spelling.get(str(label), label) for label in labelled.labels]
+        ranking = ranking_scores(
+            answers.embedding, query_labels, gallery_answers.embedding, gallery.labels
+        )
+        skipped += gallery.skipped
+        if alone := ranking.queries_without_match:
+            notes.append(f"The ranking leaves out {alone:,} queries whose class the gallery lacks.")
+    measured = MeasuredAccuracy.of(*zip(*pairs, strict=True)) if pairs else None
+    return Evaluation(
+        accuracy=measured.accuracy if measured else None,
+        low=measured.low if measured else None,
+        high=measured.high if measured else None,
+        count=len(pairs),
+        classes=_class_scores(pairs),
+        map=ranking.map if ranking else None,
+        first_tier=ranking.first_tier if ranking else None,
+        ranking=ranking,
+        skipped=skipped,
+        notes=tuple(notes),
+    )
+
+
+def _class_scores(pairs: list[tuple[str, str]]) -> tuple[ClassScore, ...]:
+    guesses: dict[str, Counter[str]] = {}
+    for guess, label in pairs:
+        guesses.setdefault(label, Counter())[guess] += 1
+    scores = []
+    for name, counts in sorted(guesses.items()):
+        total, right = counts.total(), counts.pop(name, 0)
+        taken_for = counts.most_common(1)[0][0] if counts else None
+        scores.append(ClassScore(name, total, right / total, taken_for))
+    return tuple(scores)
