@@ -1,0 +1,61 @@
+"""Explain, adapt to and search across visual domain shift.
+
+Names are imported on first use, so that `rootshift --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rootshift.errors import RootshiftError as RootshiftError
+
+if TYPE_CHECKING:
+    from rootshift.adaptation.levels.settings import Levels as Levels
+    from rootshift.adaptation.model import Model as Model
+    from rootshift.adaptation.storage import load_model as load_model
+    from rootshift.adaptation.training.settings import Training as Training
+    from rootshift.data.memory import Features as Features
+    from rootshift.data.opening import open_collection as open_collection
+    from rootshift.encoders.backbones import Backbone as Backbone
+    from rootshift.retrieval.measures import ranking_scores as ranking_scores
+    from rootshift.verbs.adapting import adapt as adapt
+    from rootshift.verbs.adapting import sweep as sweep
+    from rootshift.verbs.applying import evaluate as evaluate
+    from rootshift.verbs.applying import export as export
+    from rootshift.verbs.applying import features as features
+    from rootshift.verbs.applying import predict as predict
+    from rootshift.verbs.demo import demo as demo
+    from rootshift.verbs.explaining import explain as explain
+    from rootshift.verbs.rendering import render as render
+    from rootshift.verbs.searching import index as index
+    from rootshift.verbs.searching import open_index as open_index
+    from rootshift.verbs.searching import search as search
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "adaptation.levels.settings": ["Levels"],
+    "adaptation.model": ["Model"],
+    "adaptation.storage": ["load_model"],
+    "adaptation.training.settings": ["Training"],
+    "data.memory": ["Features"],
+    "data.opening": ["open_collection"],
+    "encoders.backbones": ["Backbone"],
+    "retrieval.measures": ["ranking_scores"],
+    "verbs.adapting": ["adapt", "sweep"],
+    "verbs.applying": ["evaluate", "export", "features", "predict"],
+    "verbs.demo": ["demo"],
+    "verbs.explaining": ["explain"],
+    "verbs.rendering": ["render"],
+    "verbs.searching": ["index", "open_index", "search"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -1,0 +1,61 @@
+"""The `rootshift` command: parse, call the library, print. Nothing here imports torch."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+import rootshift
+from rootshift.cli import adapting, explaining, searching, utilities
+from rootshift.cli.printing import warn
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    utilities.demo,
+    explaining.explain,
+    adapting.adapt,
+    adapting.predict,
+    adapting.evaluate,
+    searching.index,
+    searching.search,
+    adapting.sweep,
+    utilities.render,
+    utilities.export,
+    utilities.cache,
+):
+    app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"rootshift {rootshift.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Explain, adapt to and search across visual domain shift."""
+
+
+def main() -> None:
+    logging.getLogger("rootshift").addHandler(logging.StreamHandler())
+    try:
+        app(prog_name="rootshift")
+    except rootshift.RootshiftError as error:
+        warn(f"rootshift: {error}")
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

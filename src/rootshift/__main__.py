@@ -1,0 +1,5 @@
+"""`python -m rootshift`."""
+
+from rootshift.cli import main
+
+main()

@@ -1,0 +1,176 @@
+"""`rootshift adapt`, `predict`, `evaluate` and `sweep`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import rootshift
+from rootshift import defaults
+from rootshift.cli import options
+from rootshift.cli.printing import columns, show
+
+
+def adapt(
+    source: options.Source,
+    target: options.Target,
+    out: Annotated[Path, Option(help="The folder for the model and its report.")],
+    method: Annotated[defaults.Method, Option(help="How to adapt.")] = defaults.METHOD,
+    target_labels: Annotated[
+        Path | None, Option(help="A filled-in to_label.csv, to measure the accuracy.")
+    ] = None,
+    backbone: options.BackboneName = defaults.BACKBONE,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    preset: options.Preset = None,
+    train: options.Train = None,
+    steps: options.Steps = None,
+    batch_size: options.BatchSize = None,
+    backbone_rate: options.Rate = None,
+    head_rate: options.Rate = None,
+    adversary: options.Adversary = None,
+    source_center: options.LossWeight = None,
+    target_center: options.LossWeight = None,
+    nuclear: options.LossWeight = None,
+    pairs: Annotated[
+        Literal["plain", "dam", "refine"] | None, Option(help="levels: how to adapt a pair [dam].")
+    ] = None,
+    whole: Annotated[
+        Literal["frozen", "finetuned"] | None, Option(help="levels: G, or G-FT [frozen].")
+    ] = None,
+    patches: Annotated[
+        Literal["shared", "crops"] | None, Option(help="levels: patch features [shared].")
+    ] = None,
+    maps: Annotated[
+        defaults.MapMethod | None, Option("--map-method", help="levels: its maps [evidence].")
+    ] = None,
+    grouping: Annotated[
+        Literal["domainness", "random"] | None, Option(help="levels: 'random' is the control.")
+    ] = None,
+    domain_backbone: options.DomainBackbone = defaults.DOMAIN_BACKBONE,
+    domain_weights: options.DomainWeights = None,
+    source_up: options.SourceUp = None,
+    target_up: options.TargetUp = None,
+    device: options.Device = defaults.DEVICE,
+    ray: options.Ray = None,
+    seed: options.Seed = defaults.SEED,
+    as_json: options.Json = False,
+) -> None:
+    """Fit a model that works on the target, without its labels."""
+    given = locals()
+    adaptation = rootshift.adapt(
+        *options.sides(source, target, source_up, target_up),
+        out,
+        method=method,
+        backbone=rootshift.Backbone(backbone, weights, size),
+        target_labels=target_labels,
+        training=options.settings_from(rootshift.Training, given),
+        levels=options.settings_from(rootshift.Levels, given),
+        domain_backbone=rootshift.Backbone(domain_backbone, domain_weights),
+        device=device,
+        ray=ray,
+        seed=seed,
+        command=options.typed_command(),
+    )
+    details = adaptation.reason, f"Model: {out}. Report: {out / 'report.html'}"
+    show(adaptation, as_json=as_json, details=details)
+
+
+def predict(
+    model: options.Model,
+    items: Annotated[str, Argument(metavar="INPUT", help=f"One file, or {options.COLLECTION}.")],
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    side: options.Side = "target",
+    up: options.Up = None,
+    device: options.Device = defaults.DEVICE,
+    ray: options.Ray = None,
+    as_json: options.Json = False,
+) -> None:
+    """Classify images or shapes with a saved model."""
+    collection = rootshift.open_collection(items, up=up)
+    predictions = rootshift.predict(model, collection, out, side=side, device=device, ray=ray)
+    show(predictions, as_json=as_json, details=[f"Predictions: {out}"])
+
+
+def evaluate(
+    model: options.Model,
+    labelled: Annotated[str, Argument(help=f"Items with labels: {options.COLLECTION}.")],
+    gallery: Annotated[str | None, Option(help="Also score how each item ranks this.")] = None,
+    html: options.Html = None,
+    side: options.Side = "target",
+    up: options.Up = None,
+    gallery_up: options.Up = None,
+    device: options.Device = defaults.DEVICE,
+    ray: options.Ray = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a model's accuracy, and its retrieval against a gallery."""
+    evaluation = rootshift.evaluate(
+        model,
+        rootshift.open_collection(labelled, up=up),
+        gallery=None if gallery is None else rootshift.open_collection(gallery, up=gallery_up),
+        html=html,
+        side=side,
+        device=device,
+        ray=ray,
+    )
+    rows = [
+        (c.name, c.count, f"{c.accuracy:.1%}", c.most_taken_for or "") for c in evaluation.classes
+    ]
+    table = columns(("class", "items", "accuracy", "most often taken for"), rows) if rows else []
+    show(evaluation, as_json=as_json, details=table)
+
+
+def sweep(
+    source: options.Source,
+    target: options.Target,
+    out: Annotated[Path, Option(help="The folder for the table and the plots.")],
+    queries: Annotated[str | None, Option(help="Labelled queries [the target itself].")] = None,
+    vary: Annotated[
+        str, Option(help="The weights to change, with commas.")
+    ] = "source_center,target_center,nuclear",
+    values: Annotated[str, Option(help="Their values, with commas.")] = ",".join(
+        map(str, defaults.SWEEP_VALUES)
+    ),
+    grid: Annotated[bool, Option("--grid", help="Every combination, not one at a time.")] = False,
+    backbone: options.BackboneName = defaults.BACKBONE,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    preset: options.Preset = None,
+    train: options.Train = None,
+    steps: options.Steps = None,
+    batch_size: options.BatchSize = None,
+    backbone_rate: options.Rate = None,
+    head_rate: options.Rate = None,
+    adversary: options.Adversary = None,
+    source_center: options.LossWeight = None,
+    target_center: options.LossWeight = None,
+    nuclear: options.LossWeight = None,
+    source_up: options.SourceUp = None,
+    target_up: options.TargetUp = None,
+    device: options.Device = defaults.DEVICE,
+    seed: options.Seed = defaults.SEED,
+    as_json: options.Json = False,
+) -> None:
+    """Try the network method's loss weights against labelled queries."""
+    given = locals()
+    try:
+        numbers = [float(value) for value in values.split(",")]
+    except ValueError:
+        raise rootshift.RootshiftError(f"--values takes numbers, not {values!r}") from None
+    result = rootshift.sweep(
+        *options.sides(source, target, source_up, target_up),
+        out,
+        queries=None if queries is None else rootshift.open_collection(queries, up=target_up),
+        vary=[name.strip().replace("-", "_") for name in vary.split(",")],
+        values=numbers,
+        grid=grid,
+        training=options.settings_from(rootshift.Training, given),
+        backbone=rootshift.Backbone(backbone, weights, size),
+        device=device,
+        seed=seed,
+        command=options.typed_command(),
+    )
+    rows = result.rows()
+    table = columns([*rows[0]], ([f"{value:.4g}" for value in row.values()] for row in rows))
+    show(result, as_json=as_json, details=[*table, f"Report: {out / 'report.html'}"])

@@ -1,0 +1,84 @@
+"""`rootshift explain`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+import rootshift
+from rootshift import defaults
+from rootshift.cli import options
+from rootshift.cli.printing import show
+
+if TYPE_CHECKING:
+    from rootshift.diagnosis.explanation import Explanation
+
+SHIFT_FOUND = 1
+
+
+def explain(
+    source: options.Source,
+    target: options.Target,
+    out: Annotated[Path, Option(help="The folder for the report.")],
+    maps: Annotated[int, Option(help="How many images of each side get a map.")] = defaults.MAPS,
+    map_method: Annotated[
+        defaults.MapMethod, Option(help="One pass, or the paper's slow occlusion.")
+    ] = defaults.MAP_METHOD,
+    square: Annotated[
+        int, Option(help="Occlusion: the square's side.")
+    ] = defaults.OCCLUSION_SQUARE,
+    stride: Annotated[int, Option(help="Occlusion: its step.")] = defaults.OCCLUSION_STRIDE,
+    sample: Annotated[int, Option(help="The most images to look at, a side.")] = defaults.SAMPLE,
+    quick: Annotated[bool, Option("--quick", help="Only the verdict and the maps.")] = False,
+    masks: Annotated[Path | None, Option(help="Object masks, in source/ and target/.")] = None,
+    classifier: Annotated[Path | None, Option(help="Your model, as an ONNX file.")] = None,
+    costs: Annotated[int, Option(help="How many causes to simulate.")] = defaults.COSTED_CAUSES,
+    fail_above: Annotated[
+        float | None,
+        Option(min=0, max=1, metavar="AUC", help="Exit with 1 on a shift with a higher AUC."),
+    ] = None,
+    backbone: options.BackboneName = defaults.BACKBONE,
+    weights: options.Weights = None,
+    domain_backbone: options.DomainBackbone = defaults.DOMAIN_BACKBONE,
+    domain_weights: options.DomainWeights = None,
+    source_up: options.SourceUp = None,
+    target_up: options.TargetUp = None,
+    device: options.Device = defaults.DEVICE,
+    ray: options.Ray = None,
+    seed: options.Seed = defaults.SEED,
+    as_json: options.Json = False,
+) -> None:
+    """Say how two collections differ, where, why, and at what cost."""
+    explanation = rootshift.explain(
+        *options.sides(source, target, source_up, target_up),
+        out,
+        maps=maps,
+        map_method=map_method,
+        square=square,
+        stride=stride,
+        sample=sample,
+        quick=quick,
+        masks=masks,
+        classifier=classifier,
+        costs=costs,
+        backbone=rootshift.Backbone(backbone, weights),
+        domain_backbone=rootshift.Backbone(domain_backbone, domain_weights),
+        device=device,
+        ray=ray,
+        seed=seed,
+        command=options.typed_command(),
+    )
+    show(explanation, as_json=as_json, details=_details(explanation, out))
+    is_shift = explanation.verdict == "shift"
+    if fail_above is not None and is_shift and explanation.shift.auc > fail_above:
+        raise Exit(SHIFT_FOUND)
+
+
+def _details(explanation: "Explanation", out: Path) -> Iterator[str]:
+    for rank, cause in enumerate(explanation.causes, start=1):
+        cost = f", costs {100 * cause.cost.lost:.1f} points" if cause.cost else ""
+        yield f"  {rank}. {cause.name}: {cause.direction} (effect {cause.effect:.2f}{cost})"
+    if explanation.duplicates:
+        yield f"Sets of identical files: {len(explanation.duplicates):,}. The report lists them."
+    yield f"Verdict: {explanation.verdict}. Report: {out / 'report.html'}"

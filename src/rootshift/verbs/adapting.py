@@ -1,0 +1,157 @@
+"""`adapt` and `sweep`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from rootshift import defaults
+from rootshift.adaptation.adapting import Adaptation, adapt_with, fit_refined, fit_source_only
+from rootshift.adaptation.finetune import fit_finetune
+from rootshift.adaptation.levels.fitting import fit_levels
+from rootshift.adaptation.levels.settings import Levels
+from rootshift.adaptation.network import fit_network, is_untrained
+from rootshift.adaptation.problem import Fit, Problem, require_classes
+from rootshift.adaptation.spot_check import read_target_labels
+from rootshift.adaptation.storage import write_model
+from rootshift.adaptation.training.settings import WEIGHT_NAMES, Training
+from rootshift.data.collection import Collection
+from rootshift.data.opening import CollectionLike, open_collection
+from rootshift.defaults import Method
+from rootshift.domainness.evidence import IMAGE_SIZE
+from rootshift.encoders.backbones import BackboneLike, build_encoder
+from rootshift.encoders.runtime import Runtime
+from rootshift.errors import RootshiftError
+from rootshift.report.adaptation import TO_LABEL, write_adaptation
+from rootshift.report.retrieval import write_sweep
+from rootshift.retrieval.sweep import Sweep, plan_sweep, run_trials
+from rootshift.verbs.arguments import (
+    PathLike,
+    check_at_least,
+    check_choice,
+    encoder_for,
+    folder_if_given,
+    python_call,
+)
+
+
+def adapt(
+    source: CollectionLike,
+    target: CollectionLike,
+    out: PathLike | None = None,
+    *,
+    method: Method = defaults.METHOD,
+    backbone: BackboneLike = defaults.BACKBONE,
+    target_labels: PathLike | None = None,
+    training: Training | None = None,
+    levels: Levels | None = None,
+    domain_backbone: BackboneLike = defaults.DOMAIN_BACKBONE,
+    device: str = defaults.DEVICE,
+    ray: str | None = None,
+    seed: int = defaults.SEED,
+    command: str | None = None,
+) -> Adaptation:
+    """Fit a model to a labelled source and an unlabelled target. The target's labels are unused.
+
+    Args:
+        out: A folder for the model, `predictions.csv`, `to_label.csv` and `report.html`.
+        target_labels: A filled-in `to_label.csv`. It only measures the accuracy.
+        training: Settings of the `network` and `finetune` methods.
+        levels, domain_backbone: Settings of the `levels` method.
+        command: What the report gives as the way to repeat the run. By default, this call.
+    """
+    command = command or python_call(adapt, locals())
+    check_choice("method", method, Method)
+    check_at_least(0, seed=seed)
+    if training and method not in ("network", "finetune"):
+        raise RootshiftError(f"training settings are for network and finetune, not for {method}")
+    if levels and method != "levels":
+        raise RootshiftError(f"settings of the levels method do not apply to {method}")
+    source, target = _open_sides(source, target)
+    notes = [*source.notes, *target.notes]
+    labels: dict[str, str] = {}
+    if target_labels is not None:
+        labels, label_notes = read_target_labels(Path(target_labels), target, source.classes)
+        notes += label_notes
+    runtime = Runtime.choose(device, ray=ray)
+
+    def fit_with_levels(problem: Problem) -> Fit:
+        white = problem.require_encoder("levels").reading.white_level
+        domain = build_encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
+        return fit_levels(problem, levels or Levels(), domain)
+
+    methods: dict[Method, Callable[[Problem], Fit]] = {
+        "none": fit_source_only,
+        "refine": fit_refined,
+        "network": partial(fit_network, training=training or Training()),
+        "finetune": partial(fit_finetune, training=training or Training()),
+        "levels": fit_with_levels,
+    }
+    with folder_if_given(out, "model", keep_edits=(TO_LABEL,)) as folder:
+        encoder = encoder_for(backbone, source, target, seed=seed)
+        if is_untrained(encoder) and method != "network":
+            raise RootshiftError("lenet is not pretrained; use it with the network method")
+        problem = Problem.read(source, target, encoder, runtime, seed)
+        adaptation = adapt_with(
+            method,
+            methods[method],
+            problem,
+            target_order=target,
+            target_labels=labels,
+            notes=tuple(notes),
+        )
+        if folder:
+            write_model(adaptation.model, folder)
+            write_adaptation(adaptation, folder, command=command)
+    return adaptation
+
+
+def sweep(
+    source: CollectionLike,
+    target: CollectionLike,
+    out: PathLike | None = None,
+    *,
+    queries: CollectionLike | None = None,
+    vary: Sequence[str] = WEIGHT_NAMES,
+    values: Sequence[float] = defaults.SWEEP_VALUES,
+    grid: bool = False,
+    training: Training | None = None,
+    backbone: BackboneLike = defaults.BACKBONE,
+    device: str = defaults.DEVICE,
+    seed: int = defaults.SEED,
+    command: str | None = None,
+) -> Sweep:
+    """Train the `network` method at several loss weights, and score each against the source.
+
+    Args:
+        out: A folder for `sweep.csv` and `report.html`.
+        queries: Labelled items from the target's domain. By default, the target itself.
+        vary, values: The weights to change, and the values that each takes.
+        grid: Try every combination, in place of one weight at a time.
+    """
+    command = command or python_call(sweep, locals())
+    check_at_least(0, seed=seed)
+    training = training or Training()
+    plan = plan_sweep(training, vary, values, grid=grid)
+    target = open_collection(target, name="the target")
+    queries = target if queries is None else open_collection(queries, name="the queries")
+    if not queries.is_labelled and not queries.ambiguity:
+        raise RootshiftError(
+            f"{queries.name}: a sweep needs labelled queries; give them as queries"
+        )
+    queries = queries.only_labelled()
+    source, target = _open_sides(source, target)
+    runtime = Runtime.choose(device)
+    with folder_if_given(out, "sweep") as folder:
+        encoder = encoder_for(backbone, source, target, seed=seed)
+        trials = run_trials(Problem.read(source, target, encoder, runtime, seed), queries, plan)
+        base = {name: getattr(training, name) for name in WEIGHT_NAMES}
+        result = Sweep(max(trials, key=lambda t: t.map), tuple(trials), base, tuple(vary), grid)
+        if folder:
+            write_sweep(result, folder, command=command)
+    return result
+
+
+def _open_sides(source: CollectionLike, target: CollectionLike) -> tuple[Collection, Collection]:
+    source = open_collection(source, name="the source").only_labelled()
+    require_classes(source)
+    return source, open_collection(target, name="the target").without_labels()

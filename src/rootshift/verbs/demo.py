@@ -1,0 +1,91 @@
+"""`demo`: every capability, on data that it makes itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from rootshift import defaults
+from rootshift.adaptation.training.settings import Training
+from rootshift.encoders.backbones import Backbone
+from rootshift.outputs import staged_folder
+from rootshift.results import Result
+from rootshift.verbs.adapting import adapt, sweep
+from rootshift.verbs.applying import evaluate, export, predict
+from rootshift.verbs.arguments import PathLike
+from rootshift.verbs.demo_data import write_demo_data
+from rootshift.verbs.explaining import explain
+from rootshift.verbs.rendering import render
+from rootshift.verbs.searching import index, search
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Demo(Result):
+    report: str
+    steps: tuple[Step, ...]
+
+    @property
+    def headline(self) -> str:
+        return f"Start with the report: {self.report}"
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [vars(step).copy() for step in self.steps]
+
+
+def demo(
+    out: PathLike = defaults.DEMO_FOLDER,
+    *,
+    device: str = defaults.DEVICE,
+    seed: int = defaults.SEED,
+    on_step: Callable[[Step], None] | None = None,
+) -> Demo:
+    """Explain, adapt to and search across a known shift. `on_step` hears of each result."""
+    out, steps = Path(out), []
+    with staged_folder(out / "data", "demo") as folder:
+        write_demo_data(folder, seed=seed)
+    clean, photographed, shapes = (out / "data" / n for n in ("clean", "photographed", "shapes"))
+    model = out / "model"
+    on_device: dict[str, Any] = {"device": device}
+    seeded = {**on_device, "seed": seed}
+
+    def record(name: str, result: Result) -> None:
+        steps.append(Step(name, result.headline))
+        if on_step:
+            on_step(steps[-1])
+
+    record("explain", explain(clean, photographed, out / "explain", costs=1, **seeded))
+    record("adapt", adapt(clean, photographed, model, **seeded))
+    record("predict", predict(model, photographed, out / "predictions.csv", **on_device))
+    page = out / "evaluation.html"
+    record("evaluate", evaluate(model, photographed, gallery=clean, html=page, **on_device))
+    record("index", index(clean, out / "index", model=model, **on_device))
+    queries = [min(folder.iterdir()) for folder in sorted(photographed.iterdir())]
+    record("search", search(out / "index", queries, html=out / "search.html", **on_device))
+
+    # Small networks and short runs: these show the methods at work, not at their best.
+    small, short = Backbone("resnet18", size=64), Training(steps=200, batch_size=16)
+    others: dict[defaults.Method, dict[str, Any]] = {
+        "network": {"backbone": "lenet", "training": short},
+        "finetune": {"backbone": small, "training": Training(steps=30)},
+        "levels": {"backbone": small},
+    }
+    for method, options in others.items():
+        adapted = adapt(clean, photographed, method=method, **options, **seeded)
+        record(f"adapt --method {method}", evaluate(adapted.model, photographed, **on_device))
+    swept: dict[str, Any] = {"vary": ["nuclear"], "values": [0, 0.01], **others["network"]}
+    record("sweep", sweep(clean, photographed, out / "sweep", **swept, **seeded))
+
+    record("render", render(shapes, out / "views"))
+    index(shapes, out / "shape-index", backbone=small, **on_device)
+    page = out / "shape-search.html"
+    record("search shapes", search(out / "shape-index", shapes, k=3, html=page, **on_device))
+    if find_spec("onnxscript"):
+        record("export", export(model, out / "model.onnx"))
+    return Demo(str(out / "explain" / "report.html"), tuple(steps))

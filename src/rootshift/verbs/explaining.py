@@ -1,0 +1,110 @@
+"""`explain`."""
+
+from pathlib import Path
+
+from rootshift import defaults
+from rootshift.data.depth import white_level
+from rootshift.data.opening import CollectionLike, open_collection
+from rootshift.defaults import MapMethod
+from rootshift.diagnosis.classifiers import ClassifierLike, open_user_model
+from rootshift.diagnosis.detection import detect_shift
+from rootshift.diagnosis.exhibits import Exhibit, evidence_exhibits, occlusion_exhibits
+from rootshift.diagnosis.explaining import Inquiry, describe, with_roots
+from rootshift.diagnosis.explanation import Explanation
+from rootshift.diagnosis.mask_files import find_masks
+from rootshift.domainness.evidence import IMAGE_SIZE
+from rootshift.domainness.occlusion import square_bands
+from rootshift.encoders.backbones import BackboneLike, build_encoder
+from rootshift.encoders.runtime import Runtime
+from rootshift.errors import RootshiftError
+from rootshift.report.explanation import write_explanation
+from rootshift.verbs.arguments import (
+    PathLike,
+    check_at_least,
+    check_choice,
+    folder_if_given,
+    python_call,
+)
+
+
+def explain(
+    source: CollectionLike,
+    target: CollectionLike,
+    out: PathLike | None = None,
+    *,
+    maps: int = defaults.MAPS,
+    map_method: MapMethod = defaults.MAP_METHOD,
+    square: int = defaults.OCCLUSION_SQUARE,
+    stride: int = defaults.OCCLUSION_STRIDE,
+    sample: int = defaults.SAMPLE,
+    quick: bool = False,
+    masks: PathLike | None = None,
+    classifier: ClassifierLike | None = None,
+    costs: int = defaults.COSTED_CAUSES,
+    backbone: BackboneLike = defaults.BACKBONE,
+    domain_backbone: BackboneLike = defaults.DOMAIN_BACKBONE,
+    device: str = defaults.DEVICE,
+    ray: str | None = None,
+    seed: int = defaults.SEED,
+    command: str | None = None,
+) -> Explanation:
+    """Say how much two collections differ, where, why, and what that costs.
+
+    Args:
+        out: A folder for `report.html`, `summary.json`, `scores.csv` and the maps.
+        maps: How many images of each side get a map.
+        square, stride: The occluding square and its step, in pixels of a 256 px image.
+        sample: The most images of each side to look at.
+        quick: Stop at the verdict and the maps: no accuracy estimate and no causes.
+        masks: A folder of object masks, in place of automatic ones.
+        classifier: Your model, whose accuracy and costs are then the ones reported.
+        costs: How many causes to simulate.
+        backbone: For the estimate, the masks and the causes.
+        domain_backbone: For the verdict and the maps.
+        command: What the report gives as the way to repeat the run. By default, this call.
+    """
+    command = command or python_call(explain, locals())
+    check_choice("map_method", map_method, MapMethod)
+    check_at_least(0, maps=maps, costs=costs, seed=seed)
+    check_at_least(1, sample=sample)
+    if quick and (masks or classifier):
+        raise RootshiftError("quick leaves out the steps that use masks and classifier")
+    source = open_collection(source, name="the source")
+    target = open_collection(target, name="the target")
+    if source.holds_features or target.holds_features:
+        raise RootshiftError("explain needs images or shapes, not feature arrays")
+    if classifier or source.is_labelled:
+        source = source.only_labelled()
+    samples = source.sample(sample, seed=seed), target.without_labels().sample(sample, seed=seed)
+    mask_folder = Path(masks) if masks else None
+    if mask_folder:
+        find_masks(mask_folder, *samples)  # Any fault in them shows before the long work.
+    runtime = Runtime.choose(device, ray=ray)
+
+    with folder_if_given(out, "report") as folder:
+        white = white_level(samples)
+        encoder = build_encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
+        if map_method == "occlusion":
+            square_bands(encoder.reading.size, square, stride)
+        inquiry = None
+        if not quick:
+            inquiry = Inquiry(
+                encoder=build_encoder(backbone, white_level=white, seed=seed),
+                user_model=open_user_model(classifier) if classifier else None,
+                masks=mask_folder,
+                costed=costs,
+            )
+        detection = detect_shift(*samples, encoder, runtime, seed=seed)
+        evidence = detection.evidence
+        exhibits: tuple[Exhibit, ...] = ()
+        if evidence and maps and map_method == "occlusion":
+            options = {"count": maps, "square": square, "stride": stride, "seed": seed}
+            exhibits = occlusion_exhibits(detection, evidence, encoder, runtime, **options)
+        elif evidence:
+            exhibits = evidence_exhibits(detection, evidence, encoder.reading, count=maps)
+        explanation = describe(source, target, detection, map_method, exhibits)
+        if inquiry:
+            explanation = with_roots(explanation, detection, inquiry, runtime, seed=seed)
+        if folder:
+            write_explanation(explanation, folder, command=command)
+    return explanation

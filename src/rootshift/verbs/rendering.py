@@ -1,0 +1,88 @@
+"""`render`."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from PIL import Image
+
+from rootshift import defaults
+from rootshift.aliases import Pixels
+from rootshift.data.collection import Skipped
+from rootshift.data.folders import CONTACT_SHEETS
+from rootshift.data.items import Item
+from rootshift.data.opening import CollectionLike, open_collection
+from rootshift.data.reading import Reading
+from rootshift.data.shapes import ShapeFile
+from rootshift.defaults import UpAxis
+from rootshift.encoders.workers import map_on_threads
+from rootshift.errors import RootshiftError, UnreadableItem
+from rootshift.outputs import staged_folder
+from rootshift.progress import progress_bar
+from rootshift.report.pictures import contact_sheet
+from rootshift.results import Result
+from rootshift.verbs.arguments import PathLike, check_at_least
+
+_SHAPES_ON_THE_SHEET = 20
+_SHEET = f"{CONTACT_SHEETS}/shapes.png"
+
+
+@dataclass(frozen=True)
+class Rendering(Result):
+    count: int
+    views: int
+    contact_sheet: str
+    skipped: tuple[Skipped, ...]
+
+    @property
+    def headline(self) -> str:
+        return (
+            f"Rendered {self.count:,} shapes from {self.views} sides. If they do not stand "
+            f"upright in {self.contact_sheet}, name their up axis."
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{"count": self.count, "views": self.views, "contact_sheet": self.contact_sheet}]
+
+
+def render(
+    shapes: CollectionLike, out: PathLike, *, up: UpAxis | None = None, size: int = defaults.SIZE
+) -> Rendering:
+    """Write each shape's views as `NAME/view_00.png`, ..., and a contact sheet.
+
+    `out` is then a collection of shapes itself, with the same classes.
+    """
+    check_at_least(16, size=size)
+    shapes, reading = open_collection(shapes, name="the shapes", up=up), Reading(size)
+    if not any(isinstance(item, ShapeFile) for item in shapes.items):
+        raise RootshiftError(f"{shapes.name}: holds no shapes (OFF, OBJ, PLY, STL or GLB)")
+    with staged_folder(Path(out), "rendering") as folder:
+
+        def write_views(item: Item) -> Pixels | str:
+            try:
+                views = item.views(reading)
+            except UnreadableItem as error:
+                return str(error)
+            # A list may name files anywhere; their views still go inside `out`.
+            parts = [part for part in PurePosixPath(item.name).parts if part not in ("/", "..")]
+            (shape_folder := folder.joinpath(*parts)).mkdir(parents=True, exist_ok=True)
+            for number, view in enumerate(views):
+                Image.fromarray(view).save(
+                    shape_folder / f"view_{number:02d}.png", compress_level=1
+                )
+            return views
+
+        failures: dict[int, str] = {}
+        shown: dict[str, Pixels] = {}
+        spacing = -(-len(shapes) // _SHAPES_ON_THE_SHEET)
+        with progress_bar("Rendering", len(shapes)) as advance:
+            for row, outcome in enumerate(map_on_threads(write_views, shapes.items)):
+                if isinstance(outcome, str):
+                    failures[row] = outcome
+                elif row >= len(shown) * spacing:
+                    shown[shapes.items[row].name] = outcome
+                advance(1)
+        shapes = shapes.skipping(failures)
+        (folder / CONTACT_SHEETS).mkdir()
+        contact_sheet(shown).save(folder / _SHEET)
+    return Rendering(len(shapes), reading.render.views, str(Path(out, _SHEET)), shapes.skipped)

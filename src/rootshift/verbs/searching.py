@@ -1,0 +1,119 @@
+"""`index` and `search`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import nn
+
+from rootshift import defaults
+from rootshift.adaptation.model import Model, PlainHead
+from rootshift.aliases import Side
+from rootshift.data.collection import Collection
+from rootshift.data.opening import CollectionLike, open_collection
+from rootshift.encoders.backbones import BackboneLike
+from rootshift.encoders.extraction import extract
+from rootshift.encoders.runtime import Runtime
+from rootshift.errors import RootshiftError
+from rootshift.outputs import staged_folder
+from rootshift.report.pages import PAGE_SIGNATURE
+from rootshift.report.retrieval import write_search
+from rootshift.retrieval.index import Index, Indexing, Search
+from rootshift.retrieval.vectors import VectorStore
+from rootshift.verbs.arguments import (
+    ModelLike,
+    PathLike,
+    as_model,
+    check_at_least,
+    check_choice,
+    encoder_for,
+    file_if_given,
+)
+
+
+def index(
+    gallery: CollectionLike | None,
+    out: PathLike,
+    *,
+    model: ModelLike | None = None,
+    backbone: BackboneLike | None = None,
+    add: bool = False,
+    remove: Sequence[str] = (),
+    module: nn.Module | None = None,
+    side: Side = "source",
+    device: str = defaults.DEVICE,
+    ray: str | None = None,
+) -> Indexing:
+    """Build an index of `gallery` in `out`, or change the one that is there.
+
+    Args:
+        model, backbone: An adapted model, or else a plain backbone (by default dinov2-small).
+        add: Add `gallery` to the index in `out`, with that index's own model.
+        remove: Paths to take out of the index in `out`. `gallery` may then be None.
+        module: Your own `nn.Module`, to change an index that was made with it.
+    """
+    check_choice("side", side, Side)
+    is_update = add or bool(remove)
+    if sum((is_update, model is not None, backbone is not None)) > 1:
+        raise RootshiftError("give a model or a backbone, and neither to change an existing index")
+    if gallery is None and not remove:
+        raise RootshiftError("give a gallery to index, or paths to remove")
+    gallery = None if gallery is None else open_collection(gallery, name="the gallery")
+    runtime = Runtime.choose(device, ray=ray)
+    with staged_folder(Path(out), "index") as folder:
+        opened = Index.open(Path(out), module=module, writable=True) if is_update else None
+        removed = opened.remove([remove] if isinstance(remove, str) else remove) if opened else 0
+        if gallery:
+            if opened:
+                model = opened.model
+            elif model is None:
+                model = _plain_model(backbone or defaults.BACKBONE, gallery, runtime)
+            model = as_model(model)
+            gallery, answers = model.answer(gallery, side, runtime)
+            opened = opened or Index(model, VectorStore.create(answers.embedding.shape[1]), [])
+            opened.add(gallery, answers.embedding)
+        opened.write(folder)  # type: ignore[union-attr]
+    store = opened.store  # type: ignore[union-attr]
+    return Indexing(
+        str(out),
+        len(store),
+        len(gallery or ()),
+        removed,
+        store.is_exact,
+        gallery.skipped if gallery else (),
+        gallery.notes if gallery else (),
+    )
+
+
+def open_index(folder: PathLike, *, module: nn.Module | None = None) -> Index:
+    """Open an index once, for many searches. One made with your own `nn.Module` needs it."""
+    return Index.open(Path(folder), module=module)
+
+
+def search(
+    index: Index | PathLike,
+    queries: CollectionLike,
+    *,
+    k: int = defaults.MATCHES,
+    html: PathLike | None = None,
+    side: Side = "target",
+    device: str = defaults.DEVICE,
+    ray: str | None = None,
+) -> Search:
+    """The `k` nearest gallery items for each query. `html` shows them side by side."""
+    check_choice("side", side, Side)
+    check_at_least(1, k=k)
+    index = index if isinstance(index, Index) else open_index(index)
+    queries = open_collection(queries, name="the queries")
+    runtime = Runtime.choose(device, ray=ray)
+    with file_if_given(html, PAGE_SIGNATURE) as file:
+        queries, answers = index.model.answer(queries, side, runtime)
+        found = index.search(queries, answers.embedding, k)
+        if file:
+            write_search(found, index.model.reading, file)
+    return found
+
+
+def _plain_model(backbone: BackboneLike, gallery: Collection, runtime: Runtime) -> Model:
+    encoder = encoder_for(backbone, gallery)
+    width = extract(gallery, encoder, runtime).features.shape[1]
+    return Model("backbone", (), width, encoder, PlainHead())
