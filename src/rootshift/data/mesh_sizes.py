@@ -6,6 +6,8 @@ import struct
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
+from rootshift.data.mesh_text import split_off
+
 HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**24
 
@@ -15,10 +17,6 @@ GLB_HEADER = struct.Struct("<4s8xI4x")
 GLB_POINTS, GLB_TRIANGLES, GLB_STRIP = 0, 4, 5
 GLB_COMPRESSION = frozenset({"KHR_draco_mesh_compression", "EXT_meshopt_compression"})
 
-# The counts may follow the keyword with no space, as in much of ModelNet.
-OFF_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:ST)?C?N?OFF\s*(\d+)\s+(\d+)[^\r\n]*")
-OFF_COMMENT = re.compile(rb"#[^\r\n]*")
-
 
 class Size(NamedTuple):
     vertices: int
@@ -26,10 +24,8 @@ class Size(NamedTuple):
 
 
 def _off_size(file: BinaryIO) -> Size:
-    header = OFF_HEADER.match(OFF_COMMENT.sub(b"", file.read(HEAD_BYTES)))
-    if header is None:
-        raise ValueError("no OFF header")
-    return Size(int(header[1]), int(header[2]))
+    vertices, faces, _ = split_off(file.read(HEAD_BYTES))
+    return Size(vertices, faces)
 
 
 def _ply_size(file: BinaryIO) -> Size:
@@ -96,3 +92,4 @@ SIZE_READERS: dict[str, Callable[[BinaryIO], Size]] = {
     ".stl": _stl_size,
     ".glb": _glb_size,
 }
+SHAPE_SUFFIXES = frozenset(SIZE_READERS)

@@ -3,20 +3,21 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import trimesh
 
 from rootshift.aliases import Floats, Integers
-from rootshift.data.mesh_sizes import OFF_COMMENT, OFF_HEADER, SIZE_READERS, Size
+from rootshift.data.mesh_sizes import SHAPE_SUFFIXES, SIZE_READERS, Size
+from rootshift.data.mesh_text import NO_FACES, parse_obj, parse_off
+from rootshift.defaults import UpAxis
 from rootshift.errors import UnreadableItem
-
-SHAPE_SUFFIXES = frozenset(SIZE_READERS)
 
 MAX_FACES = 10_000_000
 MAX_VERTICES = 30_000_000
 MAX_FILE_BYTES = 2**30
+# Far beyond any real size, and areas still do not overflow.
+MAX_COORDINATE = 1e50
 
 # Rotations, never mirrorings, that bring each axis to z.
 _TO_Z_UP = {
@@ -24,7 +25,7 @@ _TO_Z_UP = {
     "y": np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]]),
     "z": np.eye(3),
 }
-_NO_FACES = np.empty((0, 3), dtype=np.int64)
+_TEXT_PARSERS = {".off": parse_off, ".obj": parse_obj}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +36,13 @@ class Shape:
     faces: Integers  # [F, 3]
 
 
-def read_shape(path: Path, *, up: Literal["x", "y", "z"] | None = None) -> Shape:
+def read_shape(path: Path, *, up: UpAxis | None = None) -> Shape:
     """`up` is the file's upward axis. By default y for GLB, whose standard says so, and else z."""
     suffix = path.suffix.lower()
     if suffix not in SHAPE_SUFFIXES:
         raise UnreadableItem(f"not a shape file ({', '.join(sorted(SHAPE_SUFFIXES))})")
     try:
-        shape = _read(path, suffix)
+        shape = _without_missing_vertices(_read(path, suffix))
     except UnreadableItem:
         raise
     except OSError as error:
@@ -49,7 +50,7 @@ def read_shape(path: Path, *, up: Literal["x", "y", "z"] | None = None) -> Shape
     except Exception as error:  # trimesh's parsers fail with every kind there is
         raise UnreadableItem(f"broken {suffix[1:].upper()} file: {error}") from error
     rotation = _TO_Z_UP[up or ("y" if suffix == ".glb" else "z")]
-    return _finite(Shape(shape.vertices @ rotation.T, shape.faces))
+    return Shape(shape.vertices @ rotation.T, shape.faces)
 
 
 def _read(path: Path, suffix: str) -> Shape:
@@ -63,11 +64,12 @@ def _read(path: Path, suffix: str) -> Shape:
         _check_limit(stated.vertices, MAX_VERTICES, "vertices")
         file.seek(0)
         content = file.read()
-    shape = _parse_off(content, stated) if suffix == ".off" else _parse_scene(content, suffix)
-    if suffix == ".ply" and (
-        len(shape.faces) < stated.faces or len(shape.vertices) < stated.vertices
-    ):
-        raise ValueError("it is cut short")
+    if suffix == ".ply":
+        _check_ply_is_whole(content, stated)
+    if suffix in _TEXT_PARSERS:
+        shape = _checked(*_TEXT_PARSERS[suffix](content))
+    else:
+        shape = _parse_scene(content, suffix)
     _check_limit(len(shape.faces), MAX_FACES, "triangles")
     return shape
 
@@ -77,30 +79,14 @@ def _check_limit(count: int, limit: int, what: str) -> None:
         raise UnreadableItem(f"it has {count:,} {what}; the limit is {limit:,}")
 
 
-def _parse_off(content: bytes, stated: Size) -> Shape:
-    """trimesh fails on mixed polygons, and takes a file that is cut short for a whole one."""
-    body = OFF_HEADER.sub(b"", OFF_COMMENT.sub(b"", content), count=1)
-    lines = [line for line in body.splitlines() if line.strip()]
-    if len(lines) < stated.vertices + stated.faces:
+def _check_ply_is_whole(content: bytes, stated: Size) -> None:
+    """trimesh notices this itself only in a binary file."""
+    header, _, body = content.partition(b"end_header")
+    if b"format ascii" in header and body.rstrip().count(b"\n") < stated.vertices + stated.faces:
         raise ValueError("it is cut short")
-    if stated.vertices == 0:
-        return _checked(np.empty((0, 3)), _NO_FACES)
-    vertices = np.loadtxt(lines[: stated.vertices], usecols=(0, 1, 2), ndmin=2)
-
-    polygons: dict[int, list[bytes]] = {}
-    for line in lines[stated.vertices : stated.vertices + stated.faces]:
-        polygons.setdefault(int(line.split(maxsplit=1)[0]), []).append(line)
-    faces = [_NO_FACES]
-    for sides, group in polygons.items():
-        if sides > len(group[0]):
-            raise ValueError("a face lacks some of its corners")
-        if sides >= 3:  # a colour may follow the corners
-            corners = np.loadtxt(group, dtype=np.int64, usecols=range(1, sides + 1), ndmin=2)
-            fan = [(0, corner, corner + 1) for corner in range(1, sides - 1)]
-            faces.append(corners[:, fan].reshape(-1, 3))
-    return _checked(vertices, np.concatenate(faces))
 
 
+@np.errstate(invalid="ignore", over="ignore")  # vertices that are not numbers are left out later
 def _parse_scene(content: bytes, suffix: str) -> Shape:
     # From nameless bytes trimesh has no way to other files, such as materials and textures.
     scene = trimesh.load_scene(
@@ -112,12 +98,12 @@ def _parse_scene(content: bytes, suffix: str) -> Shape:
         part = scene.geometry[name]
         if isinstance(part, trimesh.Trimesh | trimesh.PointCloud) and len(part.vertices):
             vertices = part.vertices @ transform[:3, :3].T + transform[:3, 3]
-            if len(faces := getattr(part, "faces", _NO_FACES)):
+            if len(faces := getattr(part, "faces", NO_FACES)):
                 meshes.append(_checked(vertices, faces))
             else:
                 clouds.append(vertices)
     if not meshes:
-        return _checked(np.concatenate([np.empty((0, 3)), *clouds]), _NO_FACES)
+        return _checked(np.concatenate([np.empty((0, 3)), *clouds]), NO_FACES)
     return Shape(
         *trimesh.util.append_faces(
             [mesh.vertices for mesh in meshes], [mesh.faces for mesh in meshes]
@@ -131,9 +117,9 @@ def _checked(vertices: Floats, faces: Integers) -> Shape:
     return Shape(np.asarray(vertices), np.asarray(faces))
 
 
-def _finite(shape: Shape) -> Shape:
-    """Leave out vertices that are not numbers: depth cameras mark a missing reading so."""
-    finite = np.isfinite(shape.vertices).all(axis=1)
+def _without_missing_vertices(shape: Shape) -> Shape:
+    """Depth cameras mark a missing reading with NaN or infinity."""
+    finite = np.all(np.abs(shape.vertices) < MAX_COORDINATE, axis=1)
     faces = (np.cumsum(finite) - 1)[shape.faces[finite[shape.faces].all(axis=1)]]
     if not finite.any() or len(faces) == 0 < len(shape.faces):
         raise UnreadableItem("it holds no geometry")

@@ -18,12 +18,14 @@ from rootshift.errors import UnreadableItem
 # Specks that lie beyond this many times the radius that holds the bulk of the area are dropped.
 BULK_SHARE = 0.99
 STRAY_RADII = 2.0
+# A face narrower than this share of its length is a line, whatever rounding says of its area.
+MIN_FACE_WIDTH = 1e-7
 
 MAX_DRAWN_POINTS = 100_000
 POINT_NEIGHBOURS = 12
 # Half the side of a point's square: as a share of the reach of its neighbours, and at most,
 # as a share of the median distance from the cloud's centre.
-POINT_SIZE = 0.4
+POINT_SIZE = 0.55
 MAX_POINT_SIZE = 0.08
 
 
@@ -43,6 +45,7 @@ def surface_of(shape: Shape) -> Surface:
     a, b, c = (vertices.take(corner, axis=1) for corner in faces)
     normals = np.cross(b - a, c - a, axis=0)
     areas = np.linalg.norm(normals, axis=0)
+    areas[areas < MIN_FACE_WIDTH * np.sum((b - a) ** 2 + (c - a) ** 2, axis=0)] = 0
     if not areas.any():
         raise UnreadableItem("its faces have no area")
     middles = (a + b + c) / 3
