@@ -95,9 +95,19 @@ class _Ranks:
 
     @classmethod
     def of(cls, distances: Floats, relevant: Integers) -> "_Ranks":
-        # Sorting bare values and searching them is several times as fast as an argsort.
+        # A full sort would take most of the time. Items that share a bin with a relevant one
+        # need sorting; the others only need counting.
+        width = np.ptp(distances) / len(distances) or 1.0
+        bins = ((distances - distances.min()) / width).astype(np.int64)
+        counts = np.bincount(bins)
+        has_hit = np.zeros(len(counts), dtype=bool)
+        has_hit[bins[relevant]] = True
+        counts[bins[relevant]] = 0
+        counted = np.cumsum(counts)[np.sort(bins[relevant])]
+
         hits = np.sort(distances[relevant])
-        return cls(*_closer_and_tied(np.sort(distances), hits), *_closer_and_tied(hits, hits))
+        closer, tied = _closer_and_tied(np.sort(distances.compress(has_hit[bins])), hits)
+        return cls(counted + closer, tied, *_closer_and_tied(hits, hits))
 
     def average_precision(self, harmonic: Floats) -> float:
         """`harmonic[n]` is 1 + 1/2 + ... + 1/n."""
@@ -165,7 +175,9 @@ def _blocks(rows: int) -> Iterator[slice]:
 
 
 def _label_list(labels: Labels, count: int, *, side: str) -> list[Hashable]:
-    # Tensors hash by identity, so equal ones would never match.
+    if isinstance(labels, torch.Tensor):
+        labels = labels.tolist()
+    # A list may hold tensors too. They hash by identity, so equal ones would never match.
     plain: list[Any] = [
         label.tolist() if isinstance(label, torch.Tensor) else label for label in labels
     ]
