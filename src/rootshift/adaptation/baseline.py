@@ -2,17 +2,31 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from rootshift.adaptation.feature_head import FeatureHead
+from rootshift.adaptation.familiarity import familiarity_threshold
+from rootshift.adaptation.feature_head import FeatureHead, Readout
+from rootshift.adaptation.source_fit import SourceFit, fit_source
 
 
 def fit_baseline(
     source: Tensor, labels: Tensor, *, groups: Tensor | None = None, seed: int = 0
 ) -> FeatureHead:
-    unit = functional.normalize(source.float(), dim=1)
-    wanted = functional.one_hot(labels).float()
-    head = FeatureHead(features=unit.shape[1], classes=wanted.shape[1])
-    head.weight = torch.linalg.solve(unit.T @ unit + torch.eye(unit.shape[1]), unit.T @ wanted)
-    head.weight = head.weight.contiguous()
+    """Fit to features ``[items, features]`` and class indices, each of which has an item.
+
+    Items with the same id in `groups` stay together in cross-validation.
+    """
+    return source_only_head(fit_source(source, labels, groups=groups, seed=seed))
+
+
+def source_only_head(fit: SourceFit) -> FeatureHead:
+    classifier, held_out = fit.classifier, fit.held_out.cosines
+    classes, features = classifier.prototypes.shape
+    cosines = held_out if len(held_out) else classifier.cosines(classifier.directions(fit.points))
+    readout = Readout(torch.ones(()), familiarity_threshold(cosines, held_out))
+    head = FeatureHead(features=features, classes=classes)
+    head.scaling.set(fit.scaling)
+    head.source.set(classifier)
+    head.target.set(classifier)
+    head.source_readout.set(readout)
+    head.target_readout.set(readout)
     return head

@@ -1,26 +1,87 @@
 """The head that the methods on frozen features return."""
 
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
+from rootshift.adaptation.calibration import temper
 from rootshift.adaptation.head import Answers, Head
+from rootshift.adaptation.neighbours import Memory
+from rootshift.adaptation.prototypes import Classifier, Scaling
 from rootshift.aliases import Side
+
+_CLASS_WEIGHT = 0.9  # In the embedding, against 1 for looks.
+
+
+class Readout(NamedTuple):
+    """From one side's scores to what a user sees."""
+
+    power: Tensor  # [], calibrates the probabilities
+    threshold: Tensor  # [], the best cosine below which an item is unfamiliar
+
+
+Record = TypeVar("Record", Classifier, Memory, Readout, Scaling)
+
+
+class _Stored(nn.Module, Generic[Record]):
+    """A named tuple of tensors, kept as buffers."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__()
+        self._kind: type[Record] = type(record)
+        self.set(record)
+
+    def set(self, record: Record) -> None:
+        for name, value in record._asdict().items():
+            self.register_buffer(name, value.clone(memory_format=torch.contiguous_format))
+
+    def get(self) -> Record:
+        return self._kind(*(getattr(self, name) for name in self._kind._fields))
 
 
 class FeatureHead(Head):
-    weight: Tensor  # [features, classes]
+    """A classifier for each side and, once adapted, a memory of target items to consult."""
 
-    def __init__(self, *, features: int, classes: int) -> None:
+    def __init__(
+        self, *, features: int, classes: int, anchors: int = 0, neighbours: int = 0
+    ) -> None:
         super().__init__()
-        self.register_buffer("weight", torch.zeros(features, classes))
+        self._settings = {
+            "features": features,
+            "classes": classes,
+            "anchors": anchors,
+            "neighbours": neighbours,
+        }
+        readout = Readout(torch.ones(()), torch.zeros(()))
+        self.scaling = _Stored(Scaling(torch.ones(features), torch.tensor(False)))
+        self.source = _Stored(Classifier.blank(features, classes))
+        self.target = _Stored(Classifier.blank(features, classes))
+        self.source_readout = _Stored(readout)
+        self.target_readout = _Stored(readout)
+        self.memory = _Stored(Memory.blank(anchors, features + 1, classes))
 
     def settings(self) -> dict[str, Any]:
-        return {"features": self.weight.shape[0], "classes": self.weight.shape[1]}
+        return dict(self._settings)
 
     def forward(self, features: Tensor, side: Side) -> Answers:
-        unit = functional.normalize(features, dim=1)
-        scores = unit @ self.weight
-        return Answers((10 * scores).softmax(1), unit, scores.amax(1) < 0.1)
+        source, target = self.source.get(), self.target.get()
+        classifier = source if side == "source" else target
+        directions = classifier.directions(self.scaling.get().apply(features))
+        cosines = classifier.cosines(directions)
+        probabilities = classifier.logits(cosines).softmax(dim=1)
+        if side == "source":
+            # Classes without labels are only found across the gap if both sides describe them
+            # in much the same terms.
+            shared = source._replace(prototypes=(source.prototypes + target.prototypes) / 2)
+            profile = shared.logits(shared.cosines(directions)).softmax(dim=1)
+            readout = self.source_readout.get()
+        else:
+            if neighbours := self._settings["neighbours"]:
+                probabilities = self.memory.get().consult(directions, probabilities, neighbours)
+            profile, readout = probabilities, self.target_readout.get()
+        return Answers(
+            temper(probabilities, readout.power),
+            torch.cat([directions, _CLASS_WEIGHT * profile.sqrt()], dim=1),
+            cosines.amax(dim=1) < readout.threshold,
+        )
