@@ -9,9 +9,9 @@ from rootshift.aliases import Flags, Floats, Pixels
 from rootshift.errors import RootshiftError
 
 BATCH = 32
-RIM_NEIGHBOURS = 0.25  # share of the rim that a patch must resemble to count as background
 PROBE_IMAGES = 160
 PROBE_RIDGE = 1e-3
+TWO_MEANS_ROUNDS = 5
 OUTLINE_SIZE = 112
 COLOR_LEVELS = 16
 COLOR_ROUNDS = 3
@@ -38,7 +38,8 @@ def object_masks(patches: Floats, pixels: Pixels) -> Flags:
     for start in range(0, len(pixels), BATCH):
         rows = slice(start, start + BATCH)
         features = _unit(patches[rows])
-        scores = (_unlike_rim(features) + _stretch(features @ probe)) / 2
+        probed = _stretch(features @ probe)
+        scores = (probed + _unlike_rim(features, (1 - probed) ** 2)) / 2
         masks[rows] = _outline(scores, torch.tensor(pixels[rows])).numpy()
     return masks
 
@@ -51,7 +52,7 @@ def _stretch(scores: Tensor) -> Tensor:
     """Rescale each image's scores to 0..1, with 0.5 midway between its two modes."""
     flat = scores.flatten(1)
     cut = flat.mean(1, keepdim=True)
-    for _ in range(5):  # two-means in one dimension settles at once
+    for _ in range(TWO_MEANS_ROUNDS):
         above = (flat > cut).float()
         high, low = (
             (flat * part).sum(1, keepdim=True) / part.sum(1, keepdim=True).clamp(min=1)
@@ -61,20 +62,21 @@ def _stretch(scores: Tensor) -> Tensor:
     return ((flat - low) / (high - low).clamp(min=EPSILON)).clamp(0, 1).view_as(scores)
 
 
-def _unlike_rim(features: Tensor) -> Tensor:
-    is_rim = torch.ones(features.shape[1:3], dtype=torch.bool)
-    is_rim[1:-1, 1:-1] = False
-    similarity = torch.einsum("nhwd,nrd->nhwr", features, features[:, is_rim])
-    nearest = similarity.topk(max(1, round(RIM_NEIGHBOURS * similarity.shape[-1]))).values
-    return _stretch(-nearest.mean(-1))  # [n, rows, columns]
+def _unlike_rim(features: Tensor, trust: Tensor) -> Tensor:
+    """How unlike each patch is to the rim's, each counted by its `trust`: `[n, rows, columns]`."""
+    weights = trust + EPSILON
+    weights[:, 1:-1, 1:-1] = 0
+    rim = torch.einsum("nhw,nhwd->nd", weights, features)
+    return _stretch(-torch.einsum("nhwd,nd->nhw", features, rim))
 
 
 def _fit_probe(features: Tensor) -> Tensor:
     # Patch features encode their position. Centring each position keeps the probe from
     # learning "the middle" in place of "the object".
-    guess = _unlike_rim(features)
-    inputs = (features - features.mean(0)).flatten(0, 2)
-    outputs = (guess - guess.mean(0)).flatten()
+    guess = _unlike_rim(features, torch.ones(features.shape[:3]))
+    shrinkage = len(features) / (len(features) + 1)  # or one image alone would be centred away
+    inputs = (features - shrinkage * features.mean(0)).flatten(0, 2)
+    outputs = (guess - shrinkage * guess.mean(0)).flatten()
     ridge = PROBE_RIDGE * len(inputs) * torch.eye(inputs.shape[1])
     return torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ outputs)
 

@@ -1,13 +1,15 @@
 """Class mix: the same kinds of thing on both sides, in different amounts.
 
 A changed look also skews predicted classes, since a model's mistakes pile up in a few of them.
-So a class counts as more common on one side only if the images that plainly belong to it there
-outnumber all of its images on the other.
+It narrows the margins of those predictions too, which a changed mix does not. So as many images
+as have lost their margin are put in whichever classes make the sides most alike, and the mix
+counts as different only if it still is.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import xlogy
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.preprocessing import normalize
 
@@ -17,9 +19,11 @@ from rootshift.diagnosis.causes.records import Cause, Sample
 
 SHUFFLES = 2000
 FALSE_ALARM_RATE = 2e-3
-IMAGES_PER_CLUSTER = 12
+IMAGES_PER_CLUSTER = 10
 MOST_CLUSTERS = 30
-PLAIN_MARGIN = 0.05  # in cosine, over the next class
+FAR = 1.4  # times the usual distance to the nearest centre
+DOUBTFUL = 0.4  # share of the reference images whose margin counts as narrow
+CHANCE_DOUBT = 0.1  # by how much more the other side may have, just by holding harder classes
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,12 @@ def find_class_mix(source: Sample, target: Sample, random: np.random.Generator) 
 
     if source.classes is not None and target.classes is not None:
         classes = np.concatenate([source.classes, target.classes])
-        if _has_excess(features, classes, is_target, random):
+        if _mix_differs(features, classes, ~is_target, random):
             return _class_mix(content, classes, is_target, are_labels=True)
     # Clusters also show classes that the source lacks, which no prediction can name.
     count = int(np.clip(len(features) // IMAGES_PER_CLUSTER, 2, MOST_CLUSTERS))
     clusters = AgglomerativeClustering(count).fit_predict(content)
-    if any(_has_excess(features, clusters, side, random) for side in (is_target, ~is_target)):
+    if any(_mix_differs(features, clusters, side, random) for side in (is_target, ~is_target)):
         return _class_mix(content, clusters, is_target, are_labels=False)
     return None
 
@@ -52,26 +56,50 @@ def _without_side(features: Floats, is_target: Flags) -> Floats:
     return normalize(features - features @ gap.T @ gap)
 
 
-def _has_excess(features: Floats, kinds: Integers, own: Flags, random: np.random.Generator) -> bool:
-    """Whether some kinds are more common among the `own` rows than chance allows."""
-    members = np.eye(kinds.max() + 1)[kinds]  # [images, kinds]
-    plain = members * _is_plain(features, members, ~own)[:, None]
-    splits = np.vstack([own, random.permuted(np.tile(own, (SHUFFLES, 1)), axis=1)])
-    excess = splits @ plain / own.sum() - ~splits @ members / (~own).sum()
-    statistic = (excess.clip(min=0) ** 2 / members.sum(axis=0).clip(min=1)).sum(axis=1)
-    return bool(np.mean(statistic >= statistic[0]) < FALSE_ALARM_RATE)
+def _mix_differs(
+    features: Floats, kinds: Integers, reference: Flags, random: np.random.Generator
+) -> bool:
+    """Whether the other rows fall among the reference rows' kinds in different amounts."""
+    nearest, margins = _nearest_kinds(features, kinds, reference)
+    members = np.eye(nearest.max() + 1)[nearest]  # [images, kinds]
+    others = np.flatnonzero(~reference)
+    others = others[np.argsort(margins[others])]
+    plain = np.mean(margins[others] > np.quantile(margins[reference], DOUBTFUL))
+    doubtful = round(len(others) * max(0, 1 - plain / (1 - DOUBTFUL) - CHANCE_DOUBT))
+
+    expected = members[reference].sum(axis=0)
+    counts = members[others[doubtful:]].sum(axis=0)
+    for _ in range(doubtful):
+        counts[np.argmin((counts + 0.5) / expected.clip(min=1e-9))] += 1
+
+    totals = members.sum(axis=0)
+    shuffled = random.permuted(np.tile(reference, (SHUFFLES, 1)), axis=1) @ members
+    by_chance = _information(shuffled, totals - shuffled)
+    return bool(np.mean(by_chance >= _information(expected, counts)) < FALSE_ALARM_RATE)
 
 
-def _is_plain(features: Floats, members: Floats, reference: Flags) -> Flags:
-    """Whether each image is clearly closest to the reference images of its own kind."""
-    known = members * reference[:, None]
-    sums = known.T @ features  # [kinds, width]
+def _information(first: Floats, second: Floats) -> Floats:
+    """The G statistic of two rows of counts, halved and up to a constant."""
+    both = first + second
+    return (xlogy(first, first) + xlogy(second, second) - xlogy(both, both)).sum(axis=-1)
+
+
+def _nearest_kinds(features: Floats, kinds: Integers, reference: Flags) -> tuple[Integers, Floats]:
+    """Each image's nearest centre of reference images, and its lead over the next nearest.
+
+    Both sides go through this one classifier, so that its errors are the same on both.
+    """
+    rows = np.flatnonzero(reference)
+    names, own = np.unique(kinds[rows], return_inverse=True)
+    sums = np.eye(len(names) + 1)[own].T @ features[rows]  # The spare row is a centre at zero.
     similarity = features @ normalize(sums).T
-    # A reference image is left out of its own kind's centre.
-    centres = normalize(members @ sums - features * reference[:, None])
-    has_peers = members @ known.sum(axis=0) > reference
-    rival = np.where(members > 0, -1, similarity).max(axis=1)
-    return has_peers & ((features * centres).sum(axis=1) - rival > PLAIN_MARGIN)
+    # A reference image is left out of its own centre, unless it is all there is to it.
+    left_out = (features[rows] * normalize(sums[own] - features[rows])).sum(axis=1)
+    similarity[rows, own] = np.where(np.bincount(own)[own] > 1, left_out, 1)
+    second, first = np.sort(similarity)[:, -2:].T
+    # An image far from every centre can have a wide lead and still be unrecognised.
+    is_far = 1 - first > FAR * np.quantile(1 - first[rows], 0.75)
+    return similarity.argmax(axis=1), np.where(is_far, 0, first - second)
 
 
 def _class_mix(content: Floats, kinds: Integers, is_target: Flags, *, are_labels: bool) -> ClassMix:

@@ -19,7 +19,7 @@ QUALITIES = (*range(2, 30), *range(30, CLEAN, 2))
 FREQUENCIES = [1, 8, 9, 2, 16, 10, 17, 3, 24]  # the lowest, which survive the longest
 LEAST_FIT = 0.6
 DOUBT = 4  # coefficients' worth of evidence against any lattice
-SLIGHT_QUALITY = 55
+SLIGHT_QUALITY = 45  # raising the contrast stretches a lattice, as a lower quality would
 LARGEST_SIDE = 1024  # the blocks of a larger file are all but lost at 224 px
 
 

@@ -13,7 +13,16 @@ from rootshift.diagnosis.causes.records import Simulation
 from rootshift.diagnosis.causes.swatches import luma_of
 
 MID_GREY = 128.0
-HUES = ("redder", "warmer", "greener", "more cyan", "bluer", "more magenta")
+ORDINARY_COLORS = ([40.0] * 3, [MID_GREY] * 3, [235.0] * 3, [200.0, 90.0, 40.0])
+SLIGHT_MOVE = 18  # grey levels
+HUES = {
+    "redder": 0,
+    "warmer": 40,
+    "greener": 120,
+    "more cyan": 180,
+    "bluer": 225,
+    "more magenta": 300,
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,10 @@ def _per_channel(values: Floats, colors: Floats) -> Floats:
 
 
 def _white_balance(colors: Floats, _: Floats, red: float, blue: float) -> Floats:
+    return colors * _per_channel(np.array([red, 1, blue]), colors)
+
+
+def _colored_light(colors: Floats, _: Floats, red: float, blue: float) -> Floats:
     gains = np.array([red, 1, blue])
     return colors * _per_channel(gains / (gains @ LUMA), colors)
 
@@ -64,6 +77,7 @@ CURVES = (
     Curve("saturation", lambda colors, _, factor: _stretch(colors, luma_of(colors), factor)),
     Curve("saturation", lambda colors, _, factor: _stretch(colors, colors.max(axis=0), factor)),
     Curve("color_cast", _white_balance, factors=2),
+    Curve("color_cast", _colored_light, factors=2),
     Curve("color_cast", _color_filter, factors=2),
     Curve("color_cast", _color_offset, factors=2),
     *(
@@ -115,13 +129,18 @@ class Retouch(Simulation):
         if self.curve.cause == "color_cast":
             red, green, blue = (self._on([MID_GREY] * 3) - MID_GREY) * (1 if is_forward else -1)
             angle = np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue)
-            return f"{where} is {HUES[round(angle / (np.pi / 3)) % len(HUES)]}"
+            return f"{where} is {max(HUES, key=lambda hue: np.cos(angle - np.radians(HUES[hue])))}"
         less, more = {
             "brightness": ("is darker", "is brighter"),
             "contrast": ("has less contrast", "has more contrast"),
             "saturation": ("has paler colours", "has more vivid colours"),
         }[self.curve.cause]
         return f"{where} {more if (self.factors[0] > 1) == is_forward else less}"
+
+    def is_slight(self) -> bool:
+        """Whether it moves no ordinary colour by much."""
+        moves = (np.abs(self._on(color) - color).max() for color in ORDINARY_COLORS)
+        return bool(max(moves) < SLIGHT_MOVE)
 
     def _on(self, color: list[float]) -> Floats:
         return self.curve(np.array(color, dtype=np.float32), np.array(MID_GREY), self.factors)

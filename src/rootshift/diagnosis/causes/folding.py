@@ -7,17 +7,18 @@ from rootshift.diagnosis.causes.records import Cause, Suspect
 from rootshift.diagnosis.causes.swatches import BACKGROUND, SYMPTOMS, TOLERANCES, Swatches
 
 TONES = ("brightness", "contrast", "saturation", "color_cast")
+SPATIAL = ("background", "object_size", "overlay", "blur", "noise", "compression")
 # The causes that can bring about a little of each difference.
 BROUGHT_ABOUT_BY = {
     "blur": ("noise", "compression", "overlay", "object_size", "background", *TONES[:2]),
     "noise": ("blur", "compression", "overlay", "object_size", "background", *TONES[:2]),
     "compression": ("blur", "noise", "object_size", *TONES),
     "object_size": ("overlay", "background", "blur", "noise", "compression", *TONES),
-    "brightness": ("background", "contrast", "color_cast", "object_size", "overlay"),
-    "contrast": ("background", "brightness", "blur", "object_size", "overlay"),
-    "saturation": ("background", "color_cast", "contrast", "brightness", "noise"),
-    "color_cast": ("background", "channel_order", "saturation"),
-    "background": ("brightness", "contrast", "color_cast", "saturation", "noise", "blur"),
+    "brightness": (*SPATIAL, "contrast", "color_cast", "saturation"),
+    "contrast": (*SPATIAL, "brightness", "color_cast", "saturation"),
+    "saturation": (*SPATIAL, "color_cast", "contrast", "brightness", "channel_order"),
+    "color_cast": ("background", "channel_order", "saturation", "contrast"),
+    "background": (*TONES, "noise", "blur", "object_size"),
 }
 # What a glance at whole images would report: the symptom, and the words for less and more of it.
 GLANCES = {

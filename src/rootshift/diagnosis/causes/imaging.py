@@ -25,9 +25,18 @@ def grey(images: Tensor) -> Tensor:
     return (images.permute(0, 2, 3, 1) @ torch.from_numpy(LUMA))[:, None]
 
 
+def box_mean(images: Tensor, size: int, *, stride: int) -> Tensor:
+    """As `avg_pool2d`, which is several times slower when there are only three channels."""
+    channels = images.shape[1]
+    kernel = torch.full((channels, 1, size, size), size**-2)
+    return F.conv2d(images, kernel, stride=stride, groups=channels)
+
+
 def shrink(pixels: Pixels, factor: int) -> Floats:
     """Average squares of `factor` pixels: `[n, H / factor, W / factor, 3]`."""
-    return in_batches(lambda images: F.avg_pool2d(images, factor).permute(0, 2, 3, 1), pixels)
+    return in_batches(
+        lambda images: box_mean(images, factor, stride=factor).permute(0, 2, 3, 1), pixels
+    )
 
 
 def coverage(masks: Flags, factor: int) -> Floats:

@@ -1,6 +1,6 @@
 """Object size: how far the masks spread across the frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,10 +9,12 @@ from torch.nn import functional as F
 from rootshift.aliases import Flags, Floats, Pixels
 from rootshift.diagnosis.causes.comparison import Measure, measured_cause
 from rootshift.diagnosis.causes.imaging import as_pixels
+from rootshift.diagnosis.causes.overlay import Marking
 from rootshift.diagnosis.causes.records import Sample, Simulation, Suspect
 
 LEAST_RATIO = 1.07
-SLIGHT_RATIO = 1.2
+SLIGHT_RATIO = 1.1
+PADDED = 0.78  # a border that leaves the picture less than this is padding around a shrunk one
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,32 @@ def find_object_size(source: Sample, target: Sample) -> Suspect | None:
     ratio = max(scale, 1 / scale)
     if ratio < LEAST_RATIO:
         return None
-    word = "larger" if scale > 1 else "smaller"
-    direction = f"the target's objects are {word} in the frame, about {scale:.2f} times as wide"
-    cause = measured_cause("object_size", direction, size, (source, target), Zoom("source", scale))
+    cause = measured_cause(
+        "object_size", _direction(scale), size, (source, target), Zoom("source", scale)
+    )
     return Suspect(cause, is_slight=ratio < SLIGHT_RATIO)
+
+
+def as_padding(marking: Marking) -> Suspect | None:
+    """Restate a very wide border as what it mostly does: make everything smaller."""
+    border = marking.cause
+    if marking.picture_scale > PADDED or border.simulation is None:
+        return None
+    side = border.simulation.side
+    scale = marking.picture_scale if side == "source" else 1 / marking.picture_scale
+    padding = replace(
+        border,
+        name="object_size",
+        direction=_direction(scale),
+        simulation=Zoom("source", scale),
+        symptoms=(border.direction,),
+    )
+    return Suspect(padding)
+
+
+def _direction(scale: float) -> str:
+    word = "larger" if scale > 1 else "smaller"
+    return f"the target's objects are {word} in the frame, about {scale:.2f} times as wide"
 
 
 def object_extent(masks: Flags) -> Floats:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from rootshift.aliases import Flags, Floats, Pixels, Side
 from rootshift.diagnosis.causes.comparison import Measure, measured_cause
-from rootshift.diagnosis.causes.imaging import as_pixels, in_batches
+from rootshift.diagnosis.causes.imaging import as_pixels, box_mean, in_batches
 from rootshift.diagnosis.causes.records import Cause, Sample, Simulation, other_side
 
 STEP = 2  # edges are sought at half size
@@ -18,6 +18,7 @@ LEAST_Z = 5.5
 LEAST_AGREEMENT = 0.15
 LEAST_CELLS = 12
 MARGIN = 2  # cells
+WHOLE_RIM = 0.9
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Marking:
 
     cause: Cause
     hidden: dict[Side, Flags]  # each broadcasts to [n, H, W]
-    is_border: bool = False
+    picture_scale: float = 1.0  # inside a border on all four sides, the width left to the picture
 
 
 def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
@@ -69,20 +70,28 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     gain, ink = _blend(clean.pixels, marked.pixels[carriers], region)
 
     rims = np.array([rim.mean() for rim in (region[0], region[-1], region[:, 0], region[:, -1])])
-    is_border = bool((rims > 0.9).sum() >= 2)
+    is_border = bool((rims > WHOLE_RIM).sum() >= 2)
     what = "a border" if is_border else f"a stamp or watermark {_place(region)}"
     direction = (
         f"the target has {what}" if in_target else f"the target lacks the source's {what[2:]}"
     )
     simulation = Overlay(side, gain, ink, share)
     cause = measured_cause("overlay", direction, presence, (source, target), simulation)
-    return Marking(cause, {"source": region, "target": region}, is_border)
+    inside = np.sqrt(1 - region.mean()) + MARGIN * STEP * 2 / len(region)
+    picture_scale = float(inside) if (rims > WHOLE_RIM).all() else 1.0
+    return Marking(cause, {"source": region, "target": region}, picture_scale)
 
 
 def _edge_votes(images: Tensor) -> Tensor:
-    small = F.avg_pool2d(images, STEP)
-    around = F.avg_pool2d(F.pad(small, (1, 1, 1, 1), mode="replicate"), 3, stride=1)
-    return ((small - around) / FAINT_EDGE).clamp(-1, 1).permute(0, 2, 3, 1)
+    small = box_mean(images, STEP, stride=STEP)
+    votes = (_above_surroundings(small, 1) / FAINT_EDGE).clamp(-1, 1)
+    # Lopsided noise, such as dark specks on white, tilts all votes one way. An edge has two sides.
+    return _above_surroundings(votes, 2).permute(0, 2, 3, 1)
+
+
+def _above_surroundings(images: Tensor, radius: int) -> Tensor:
+    padded = F.pad(images, (radius,) * 4, mode="replicate")
+    return images - box_mean(padded, 2 * radius + 1, stride=1)
 
 
 def _region(edges: Flags) -> Flags:

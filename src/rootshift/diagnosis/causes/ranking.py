@@ -13,7 +13,7 @@ from rootshift.diagnosis.causes.comparison import measured_cause
 from rootshift.diagnosis.causes.compression import find_compression
 from rootshift.diagnosis.causes.folding import fold_side_effects, plain_symptoms
 from rootshift.diagnosis.causes.noise import find_noise
-from rootshift.diagnosis.causes.object_size import find_object_size
+from rootshift.diagnosis.causes.object_size import as_padding, find_object_size
 from rootshift.diagnosis.causes.overlay import find_fixed_overlay
 from rootshift.diagnosis.causes.records import Cause, Findings, Sample, Suspect
 from rootshift.diagnosis.causes.stamp import find_moving_stamp
@@ -80,12 +80,14 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
     source = replace(source, masks=source.masks & ~hidden["source"])
     target = replace(target, masks=target.masks & ~hidden["target"])
 
+    padding = as_padding(marking) if marking else None
+    size = padding or find_object_size(source, target)
     found = (
-        Suspect(marking.cause) if marking else None,
+        Suspect(marking.cause) if marking and not padding else None,
         find_compression(source, target),
         find_noise(source, target, random),
         find_blur(source, target),
-        find_object_size(source, target),
+        size,
     )
     suspects = [suspect for suspect in found if suspect]
 
@@ -97,10 +99,13 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
     tones = explain_tones(*swatches, slack=SLACK if is_disturbed else 1)
     for retouch, measure in tones.retouches:
         name = retouch.curve.cause
-        suspects.append(Suspect(measured_cause(name, retouch.direction(), measure, sides, retouch)))
+        cause = measured_cause(name, retouch.direction(), measure, sides, retouch)
+        suspects.append(Suspect(cause, retouch.is_slight()))
     if tones.background:
         backdrops = Backdrops("source", sides[1].pixels, sides[1].masks)
         direction = describe_backgrounds(*swatches)
         cause = measured_cause("background", direction, tones.background, sides, backdrops)
-        suspects.append(Suspect(cause))
+        # Moving the camera changes which part of the background is seen.
+        is_slight = size is not None and size.cause.effect > cause.effect
+        suspects.append(Suspect(cause, is_slight))
     return fold_side_effects(suspects, plain_symptoms(*swatches))

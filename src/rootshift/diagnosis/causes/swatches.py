@@ -17,7 +17,9 @@ STEP = 4  # averaging squares of this side removes most noise and compression
 PAIRS = 48  # of nearby pixels, in each region
 QUANTILES = (0.03, 0.25, 0.5, 0.75, 0.97)
 NEUTRAL_CHROMA = 4.0  # grey levels
-VIVID_CHROMA = 30.0
+VIVID_CHROMA = 40.0
+VIVID_PRIOR = 2  # pixels; keeps the hues of a nearly grey region near zero
+HUE_ORDERS = range(1, 7)  # harmonics around the colour wheel
 
 # Each symptom, with the difference between two sides' means that is too small to matter.
 TOLERANCES = {
@@ -26,7 +28,7 @@ TOLERANCES = {
     **dict.fromkeys(("red", "yellow"), 1.0),
     **dict.fromkeys(("red tinge", "yellow tinge"), 0.03),
     **dict.fromkeys(("chroma", "peak chroma"), 0.04),
-    **{f"hue {part} {order}": 0.015 for order in (1, 2, 3) for part in ("cos", "sin")},
+    **{f"hue {part} {order}": 0.01 for order in HUE_ORDERS for part in ("cos", "sin")},
 }
 SYMPTOMS = tuple(TOLERANCES)
 OBJECT, BACKGROUND = 0, 1
@@ -60,9 +62,9 @@ class Swatches:
         columns += [np.log(softened).mean(-1), np.log(softened.max(-1))]
 
         vividness = chroma**2 / (chroma**2 + VIVID_CHROMA**2)
-        weights = vividness / (vividness.sum(-1, keepdims=True) + 0.05 * 2 * PAIRS)
+        weights = vividness / (vividness.sum(-1, keepdims=True) + VIVID_PRIOR)
         hue = np.arctan2(yellowness, redness)
-        for order in (1, 2, 3):
+        for order in HUE_ORDERS:
             columns += [(weights * wave(order * hue)).sum(-1) for wave in (np.cos, np.sin)]
         return np.stack(columns, axis=-1)
 

@@ -170,7 +170,7 @@ class _Search:
             bounds=FACTOR_RANGE,
             diff_step=0.02,
             ftol=0.02,
-            max_nfev=6,
+            max_nfev=8,
         )
         return with_factors(fit.x)
 
