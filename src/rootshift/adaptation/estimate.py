@@ -12,13 +12,13 @@ from torch import Tensor
 
 from rootshift.adaptation.calibration import temper
 
-_BELIEF_POWER = 1.25  # Smoothing flattens probabilities more than it should.
+_BELIEF_POWER = 1.4  # Smoothing flattens probabilities more than it should.
 _SOURCE_ONLY_VOTE = 0.1
 # The share of predictions that adapting changed measures how hard the shift is. The harder it is,
 # the more often whole clusters get a wrong class, which no confidence shows.
 _UNSEEN_ERRORS_A_CHANGE = 0.2
 _SPREAD_A_CHANGE = 0.3
-_LEAST_SPREAD = 0.02
+_LEAST_SPREAD = 0.025
 _UNCHECKED_SPREAD = 0.2
 _DOWNSIDE = 1.4  # Unseen errors make an estimate too high more often than too low.
 _STANDARD_ERRORS = 1.645

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rootshift.adaptation.baseline import source_only_head
 from rootshift.adaptation.calibration import fit_power, temper
-from rootshift.adaptation.class_mix import resembles
+from rootshift.adaptation.class_mix import share_a_mix
 from rootshift.adaptation.estimate import Reference, estimate_accuracy
 from rootshift.adaptation.familiarity import familiarity_threshold
 from rootshift.adaptation.feature_head import FeatureHead, Readout
@@ -60,7 +60,7 @@ def refine(
         )
     moved = fit_target(fit, points)
     same_look = moved.displacement < _LEAST_DISPLACEMENT and moved.offset < _LEAST_OFFSET
-    if same_look and resembles(moved.memory.probabilities.sum(dim=0), fit.mix):
+    if same_look and share_a_mix(before.sum(dim=0), fit.counts):
         return keep_baseline("the target's features are like the source's", unshifted=True)
     if moved.coherence < _LEAST_COHERENCE:
         return keep_baseline("the target's items do not gather around the source's classes")
@@ -82,7 +82,7 @@ def refine(
 
 def _sample_by_content(target: Tensor, seed: int) -> Tensor:
     """Rows whose contents, and their order, are the same however the target is ordered."""
-    values = target.float().contiguous().numpy()
+    values = target.detach().float().contiguous().numpy()
     in_order = values.view(f"V{values[0].nbytes}")[:, 0].argsort()
     return torch.from_numpy(np.random.default_rng(seed).permutation(in_order)[:MOST_TARGET_ITEMS])
 

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.class_mix import balancing_bias, likely_mix, prior_bias
+from rootshift.adaptation.class_mix import target_bias
 from rootshift.adaptation.neighbours import Graph, Links, Memory
 from rootshift.adaptation.prototypes import TINY, Classifier, scatter_shape, whitening
 from rootshift.adaptation.source_fit import SourceFit
 
 _ROUNDS = 4
+_LEAN_WHILE_LEARNING = 0.5  # Followed in full, an uneven mix would feed on itself.
 _SCATTER_NEIGHBOURS = 5
 _ITEMS_FOR_HALF_A_SCATTER = 1000  # The target's scatter counts half as much as the source's here.
 _CONTRACTION_RANGE = (0.1, 1.5)
 _USUAL_CONTRACTION = 0.5
 _USUAL_CONTRACTION_WEIGHT = 0.05  # It decides only where the target has nearly one class.
 _LONGEST_MOVE = 0.6  # Of the way from a source class mean to the target's.
-_GUESSES_WORTH_A_LABEL = 6
+_GUESSES_WORTH_A_LABEL = 8
 _TYPICAL_QUANTILE = 0.75
 
 
@@ -37,10 +38,11 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
     counts, classes = fit.counts, len(fit.counts)
     original = fit.classifier._replace(bias=torch.zeros(classes))
     graph = Graph.of(original.directions(points), classes)
-    beliefs = graph.smooth(_logits(original, points).softmax(dim=1)).probabilities
+    first = original.logits(original.cosines(graph.directions)).softmax(dim=1)
+    beliefs = graph.smooth(first).probabilities
 
     deviations = fit.deviations
-    scatter = scatter_shape(deviations) + _neighbour_scatter(points, graph.links)
+    scatter = scatter_shape(deviations) + _neighbour_scatter(points, graph.links, first)
     source = original._replace(projection=whitening(scatter, fit.shrinkage))
     variance = (deviations @ source.projection).square().sum(dim=1).mean().clamp(min=TINY)
 
@@ -49,19 +51,15 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
     typicality = _typicality(target.cosines(graph.directions))
     for _ in range(_ROUNDS):
         logits = _logits(target, points)
-        bias = balancing_bias(logits, *likely_mix(beliefs.sum(dim=0), fit.mix))
+        bias = target_bias(logits, beliefs.sum(dim=0), fit.mix, lean=_LEAN_WHILE_LEARNING)
         beliefs = graph.smooth((logits + bias).softmax(dim=1)).probabilities
-        members = beliefs * typicality[:, None]
+        members = beliefs.square() * typicality[:, None]
         displacement = _displacement(source, points, members, counts, variance)
         target = _centred(source, points, beliefs)
         target = _moved(target, points, members, doubt=displacement + 1 / counts)
 
-    # An uneven mix is followed only now: within the rounds it would feed on itself.
-    logits, sizes = _logits(target, points), beliefs.sum(dim=0)
-    mix, likeness = likely_mix(sizes, fit.mix)
-    bias = balancing_bias(logits, mix, likeness) + prior_bias(
-        sizes.lerp(mix * len(points), likeness)
-    )
+    logits = _logits(target, points)
+    bias = target_bias(logits, beliefs.sum(dim=0), fit.mix, lean=1.0)
     graph = Graph.of(target.directions(points), classes)
     agreement = float(graph.links.agreement(logits.argmax(dim=1)))
     return TargetFit(
@@ -79,11 +77,12 @@ def _logits(classifier: Classifier, points: Tensor) -> Tensor:
     return classifier.logits(classifier.cosines(classifier.directions(points)))
 
 
-def _neighbour_scatter(points: Tensor, links: Links) -> Tensor:
-    """Near neighbours mostly share a class, so their differences show what to ignore."""
-    nearest = slice(_SCATTER_NEIGHBOURS)
-    differences = points[:, None] - points[links.others[:, nearest]]
-    scatter = scatter_shape((differences * links.weights[:, nearest, None]).flatten(0, 1))
+def _neighbour_scatter(points: Tensor, links: Links, probabilities: Tensor) -> Tensor:
+    """The differences between near neighbours that seem to share a class show what to ignore."""
+    others, weights = (part[:, :_SCATTER_NEIGHBOURS] for part in links)
+    same_class = (probabilities[:, None] * probabilities[others]).sum(dim=2)
+    differences = (points[:, None] - points[others]).mul_((weights * same_class.sqrt())[..., None])
+    scatter = scatter_shape(differences.flatten(0, 1))
     return scatter * len(points) / (len(points) + _ITEMS_FOR_HALF_A_SCATTER)
 
 
