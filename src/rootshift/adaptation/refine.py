@@ -21,6 +21,8 @@ MOST_TARGET_ITEMS = 10_000  # A larger target is sampled, which bounds time, mem
 _LEAST_DISPLACEMENT = 0.1
 _LEAST_OFFSET = 3.0
 _LEAST_COHERENCE = 0.15
+_COLLAPSED_SHARE = 0.9
+_COLLAPSING_GROWTH = 0.1
 _MIX_POWER = 2.0  # Unsharpened, many small doubts add up to a share for an absent class.
 
 
@@ -67,6 +69,8 @@ def refine(
 
     head = _adapted_head(fit, moved, baseline)
     after = answer_in_blocks(head, sample, "target").probabilities
+    if _collapses(before, after):
+        return keep_baseline("adapting would put nearly every item in one class")
     reference = Reference.of_both(rows, before, after)
     for model, probabilities in ((baseline, before), (head, after)):
         predicted = torch.full((len(target),), -1).index_put((rows,), probabilities.argmax(dim=1))
@@ -85,6 +89,13 @@ def _sample_by_content(target: Tensor, seed: int) -> Tensor:
     values = target.detach().float().contiguous().numpy()
     in_order = values.view(f"V{values[0].nbytes}")[:, 0].argsort()
     return torch.from_numpy(np.random.default_rng(seed).permutation(in_order)[:MOST_TARGET_ITEMS])
+
+
+def _collapses(before: Tensor, after: Tensor) -> bool:
+    """A target of one class cannot be told from several that were all shifted onto it."""
+    largest = after.argmax(dim=1).mode().values
+    old, new = ((side.argmax(dim=1) == largest).float().mean() for side in (before, after))
+    return bool(new > _COLLAPSED_SHARE and new - old > _COLLAPSING_GROWTH)
 
 
 def _class_mix(probabilities: Tensor) -> Tensor:

@@ -46,6 +46,9 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
     source = original._replace(projection=whitening(scatter, fit.shrinkage))
     variance = (deviations @ source.projection).square().sum(dim=1).mean().clamp(min=TINY)
 
+    # The offset and the mix settle first, before any class can claim its neighbours' items.
+    for _ in range(_ROUNDS):
+        beliefs = _logits(_centred(source, points, beliefs), points).softmax(dim=1)
     target = _centred(source, points, beliefs)
     graph = Graph.of(target.directions(points), classes)
     typicality = _typicality(target.cosines(graph.directions))
