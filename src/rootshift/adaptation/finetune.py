@@ -1,7 +1,7 @@
 """The `finetune` method: train the backbone under a teacher from `refine`, then refine again.
 
-The teacher labels each target item as it is, and the network must agree on augmented copies.
-Nothing in the loss assumes a class mix, so the method is as safe as its teacher.
+The teacher labels each target item as it is, and the network must agree on augmented copies
+with patches missing. A nuclear norm at the estimated class mix keeps classes from merging.
 """
 
 import copy
@@ -16,16 +16,18 @@ from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.refine import Refinement, refine
 from rootshift.adaptation.training.batches import batches_for
 from rootshift.adaptation.training.loop import Learner, Trainer
-from rootshift.adaptation.training.losses import CrossEntropy, Distillation
+from rootshift.adaptation.training.losses import CrossEntropy, Distillation, NuclearNorm
 from rootshift.adaptation.training.settings import Schedule, Training
 from rootshift.errors import RootshiftError
 
 _ON_ACCELERATOR = Schedule(
-    train="all", steps=800, batch_size=32, optimiser="adamw", backbone_rate=5e-6, head_rate=1e-3
+    train="all", steps=800, batch_size=32, optimiser="adamw", backbone_rate=1e-5, head_rate=1e-3
 )
 _ON_CPU = replace(_ON_ACCELERATOR, train="last", steps=300, batch_size=16, backbone_rate=3e-5)
 _CONVOLUTIONAL_RATE_FACTOR = 10
 _TEACHERS = 4
+_NUCLEAR_WEIGHT = 1.0  # For each item of a batch.
+_PATCH_SHARE = 0.5  # Harder to agree on, and half the work.
 _LOGIT_SCALE = 16.0
 
 
@@ -54,8 +56,12 @@ def fit_finetune(problem: Problem, training: Training) -> Fit:
         raise RootshiftError("finetune trains the backbone; for the head alone, use refine")
     batches = batches_for(problem, encoder, schedule.train)
     distillation = Distillation(_beliefs(problem.refinement, problem.target.features))
-    learner = Learner(encoder, batches.start, _initial_classifier(problem, distillation.beliefs))
-    trainer = Trainer(problem, learner, [CrossEntropy(), distillation], batches, schedule)
+    nuclear = NuclearNorm(
+        problem.refinement.class_mix.float(), weight=_NUCLEAR_WEIGHT / schedule.batch_size
+    )
+    classifier = _initial_classifier(problem, distillation.beliefs)
+    learner = Learner(encoder, batches.start, classifier, patch_share=_PATCH_SHARE)
+    trainer = Trainer(problem, learner, [CrossEntropy(), distillation, nuclear], batches, schedule)
     renewals = {schedule.steps * teacher // _TEACHERS for teacher in range(1, _TEACHERS)} - {0}
 
     def renew_teacher(step: int) -> None:

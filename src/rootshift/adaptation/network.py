@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +13,17 @@ from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.training.batches import Batches, batches_for
 from rootshift.adaptation.training.loop import Learner, Trainer, diverged
 from rootshift.adaptation.training.losses import Adversarial, CenterLoss, CrossEntropy, NuclearNorm
-from rootshift.adaptation.training.settings import Schedule, Training
+from rootshift.adaptation.training.settings import Part, Schedule, Training
 from rootshift.encoders.backbones import LENET
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.stages import has_weights
 
-SOURCE_ONLY = {"adversary": "none", "source_center": 0, "target_center": 0, "nuclear": 0}
+SOURCE_ONLY: dict[str, Any] = {
+    "adversary": "none",
+    "source_center": 0,
+    "target_center": 0,
+    "nuclear": 0,
+}
 
 _PAPER_DIGITS = Schedule(
     train="all", steps=4000, batch_size=64, optimiser="sgd", backbone_rate=0.01, head_rate=0.01
@@ -26,15 +32,21 @@ _PAPER_PHOTOS = replace(_PAPER_DIGITS, steps=2000, batch_size=32, backbone_rate=
 _PAPER_SHAPES = replace(_PAPER_PHOTOS, batch_size=8, backbone_rate=0.0001, head_rate=0.001)
 _HEAD_ONLY = replace(_PAPER_DIGITS, train="head", steps=1000)
 # Transformers lose their pretrained features at the rates that suit convolutions.
-_TRANSFORMER_RATES = {"optimiser": "adamw", "backbone_rate": 3e-6, "head_rate": 1e-3}
+_TRANSFORMER_RATES: dict[str, Any] = {
+    "optimiser": "adamw",
+    "backbone_rate": 3e-6,
+    "head_rate": 1e-3,
+}
 _FAMILIAR_SHARE = 0.995
 _STEPS_TO_LEARN = 100
+_WARM_UP_DIVISOR = 4
 
 
 def fit_network(problem: Problem, training: Training) -> Fit:
     has_views = _has_views(problem)
     schedule = _schedule(problem, training, has_views=has_views)
-    encoder = problem.encoder if schedule.train == "head" else copy.deepcopy(problem.encoder)
+    start = problem.untrained or problem.encoder
+    encoder = problem.encoder if schedule.train == "head" else copy.deepcopy(start)
     if encoder and has_views and schedule.train != "head":
         encoder.spec = replace(encoder.spec, stages_per_view=_view_pool_place(encoder))
     batches = batches_for(problem, encoder, schedule.train)
@@ -54,6 +66,24 @@ def fit_network(problem: Problem, training: Training) -> Fit:
         f"on {'both collections' if adapted else 'the source alone'}."
     )
     return Fit(encoder, head, adapted, reason, tuple(batches.notes))
+
+
+def with_usable_features(problem: Problem, training: Training) -> Problem:
+    """Give a backbone that is not pretrained a short run on the source alone.
+
+    The class mix, the source-only baseline and the estimate need features that mean something.
+    """
+    if not is_untrained(problem.encoder):
+        return problem
+    steps = _PAPER_DIGITS.overridden_by(training).steps // _WARM_UP_DIVISOR + 1
+    return replace(
+        problem.with_encoder(train_on_source(problem, "all", steps)), untrained=problem.encoder
+    )
+
+
+def train_on_source(problem: Problem, part: Part, steps: int) -> Encoder:
+    fit = fit_network(problem, Training(train=part, steps=steps, **SOURCE_ONLY))
+    return cast(Encoder, fit.extractor)
 
 
 def is_untrained(encoder: Encoder | None) -> bool:
@@ -78,7 +108,7 @@ def _schedule(problem: Problem, training: Training, *, has_views: bool) -> Sched
         return _HEAD_ONLY.overridden_by(training)
     schedule = replace(paper, steps=500) if problem.runtime.is_cpu else paper
     if not encoder.has_batch_norm:
-        schedule = replace(schedule, **_TRANSFORMER_RATES)  # type: ignore[arg-type]
+        schedule = replace(schedule, **_TRANSFORMER_RATES)
     return schedule.overridden_by(training)
 
 

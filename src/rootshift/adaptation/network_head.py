@@ -4,11 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rootshift.adaptation.head import Answers, TemperedHead
 from rootshift.aliases import Side
 
 WIDTH = 256
+_DROPOUT = 0.2
 
 
 class Bottleneck(nn.Module):
@@ -18,7 +20,7 @@ class Bottleneck(nn.Module):
         self.classify = nn.Linear(WIDTH, classes)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        embedding = self.embed(features)
+        embedding = self.embed(F.dropout(features, _DROPOUT, self.training))
         return embedding, self.classify(embedding)
 
 

@@ -27,6 +27,8 @@ class Problem:
     encoder: Encoder | None  # None when the user gave features.
     runtime: Runtime
     seed: int
+    # Where training starts, if `encoder` had to learn the source before its features could serve.
+    untrained: Encoder | None = None
 
     @classmethod
     def read(

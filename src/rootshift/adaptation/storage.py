@@ -41,7 +41,7 @@ def write_model(model: Model, folder: Path) -> None:
     """Write into a folder that `staged_folder` gave."""
     tensors = _parts(model.extractor, model.head).state_dict()
     if model.extractor and model.extractor.encoder.is_own_module:
-        tensors[_PROBE] = _probe(model.extractor.encoder)
+        tensors[_PROBE] = model.extractor.encoder.probe()
     # Copies, because safetensors refuses tensors that share memory.
     weights = safetensors.torch.save(
         {name: t.cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
@@ -93,7 +93,7 @@ def _restore(
         if probe is None:
             raise
         raise RootshiftError("`module` does not have the layers that were saved") from error
-    if probe is not None and not _is_close(_probe(encoders[0]), probe):
+    if probe is not None and not _is_close(encoders[0].probe(), probe):
         raise RootshiftError("`module` does not compute what the saved one did")
     classes = tuple(description["classes"])
     return Model(description["method"], classes, description["feature_width"], extractor, head)
@@ -121,13 +121,6 @@ def _parts(extractor: Extractor | None, head: Head) -> nn.Module:
 
 def _encoders(extractor: Extractor | None) -> list[Encoder]:
     return [part for part in extractor.modules() if isinstance(part, Encoder)] if extractor else []
-
-
-@torch.no_grad()
-def _probe(encoder: Encoder) -> Tensor:
-    """The features of a fixed pattern: a fingerprint of what a module computes."""
-    size = encoder.reading.size
-    return encoder((torch.arange(size * size * 3) ** 2 % 251).view(1, 1, size, size, 3))
 
 
 def _is_close(actual: Tensor, saved: Tensor) -> bool:

@@ -32,10 +32,11 @@ def render(
     out: Annotated[Path, Option(help="The folder for the views and the contact sheet.")],
     up: options.Up = None,
     size: Annotated[int, Option(help="The side of a view in pixels.")] = defaults.SIZE,
+    ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
     """Write each shape's views, and a contact sheet to check them on."""
-    show(rootshift.render(shapes, out, up=up, size=size), as_json=as_json)
+    show(rootshift.render(shapes, out, up=up, size=size, ray=ray), as_json=as_json)
 
 
 def export(

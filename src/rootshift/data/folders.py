@@ -10,7 +10,8 @@ from rootshift.data.classes import listed
 from rootshift.data.collection import Collection, Skipped
 from rootshift.data.images import IMAGE_SUFFIXES, opened_image
 from rootshift.data.items import ImageFile, Item
-from rootshift.data.shapes import SHAPE_SUFFIXES, ShapeFile, ViewFolder
+from rootshift.data.mesh_sizes import SHAPE_SUFFIXES
+from rootshift.data.shapes import ShapeFile, ViewFolder
 from rootshift.errors import RootshiftError, UnreadableItem
 from rootshift.outputs import MANIFEST
 

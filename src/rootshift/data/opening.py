@@ -17,7 +17,8 @@ from rootshift.data.classes import spelling_notes
 from rootshift.data.collection import Collection, Skipped
 from rootshift.data.folders import ItemFromFile, read_folder
 from rootshift.data.items import ImageFile, Item
-from rootshift.data.shapes import SHAPE_SUFFIXES, ShapeFile, ViewFolder
+from rootshift.data.mesh_sizes import SHAPE_SUFFIXES
+from rootshift.data.shapes import ShapeFile, ViewFolder
 from rootshift.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, read_rows
 from rootshift.defaults import UpAxis
 from rootshift.errors import RootshiftError
@@ -128,5 +129,5 @@ def _open_table(table: Path, item_from_file: ItemFromFile) -> Collection:
 
 def _item_from_file(name: str, path: Path, *, up: UpAxis | None, cache: Cache) -> Item:
     if path.suffix.lower() in SHAPE_SUFFIXES:
-        return ShapeFile(name, path, up, cache)
-    return ImageFile(name, path)
+        return ShapeFile(name, path.absolute(), up, cache)
+    return ImageFile(name, path.absolute())

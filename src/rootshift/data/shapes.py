@@ -13,8 +13,6 @@ from rootshift.data.items import FileItem, ImageFile, Item
 from rootshift.data.reading import Reading
 from rootshift.defaults import UpAxis
 
-SHAPE_SUFFIXES = frozenset({".off", ".obj", ".ply", ".stl", ".glb"})
-
 
 class _Shape(Item):
     def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:

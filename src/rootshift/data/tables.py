@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rootshift.data.images import IMAGE_SUFFIXES
-from rootshift.data.shapes import SHAPE_SUFFIXES
+from rootshift.data.mesh_sizes import SHAPE_SUFFIXES
 from rootshift.errors import RootshiftError
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv"})

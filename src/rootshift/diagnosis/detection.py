@@ -13,7 +13,8 @@ from rootshift.data.items import Item
 from rootshift.data.shapes import as_picture
 from rootshift.diagnosis.duplicates import near_duplicate_groups
 from rootshift.diagnosis.shift_test import Shift, can_cross_fit, deal_folds, measure_shift
-from rootshift.domainness.evidence import Evidence, LocalFeatures, held_out_evidence
+from rootshift.domainness.evidence import Evidence, held_out_evidence
+from rootshift.domainness.local_features import LocalFeatures
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.extraction import extract
 from rootshift.encoders.runtime import Runtime

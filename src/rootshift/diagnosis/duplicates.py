@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rootshift.aliases import Flags, Integers
+from rootshift.domainness.local_features import deep_channels
 
 _GRID = 4  # Coarse enough that a hand-held camera's wobble does not matter.
 # Distances between centred descriptors: 0 for copies, about 1 for unrelated images.
@@ -55,7 +56,7 @@ def near_duplicate_groups(local_features: Tensor, is_target: Flags) -> Integers:
 
 def _describe(features: Tensor) -> Tensor:
     """The deeper half of the channels, which noise and exposure move least."""
-    deep = features[..., features.shape[-1] // 2 :].float().permute(0, 3, 1, 2)
+    deep = features[..., deep_channels(features.shape[-1])].float().permute(0, 3, 1, 2)
     return F.adaptive_avg_pool2d(deep, _GRID).flatten(1)
 
 

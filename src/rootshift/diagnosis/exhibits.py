@@ -1,8 +1,9 @@
 """The images that a report shows, each with its domainness map."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -11,29 +12,41 @@ from rootshift.aliases import Floats, Integers, Side
 from rootshift.data.reading import Reading
 from rootshift.diagnosis.detection import Detection
 from rootshift.domainness.domain_network import fine_tune_on_domains
-from rootshift.domainness.evidence import IMAGE_SIZE, Evidence
+from rootshift.domainness.evidence import Evidence, by_region
+from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import Occlusion
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.runtime import Runtime
+from rootshift.encoders.workers import map_tasks
 from rootshift.progress import progress_bar
+
+Rank = Literal["most", "least"]
 
 
 @dataclass(frozen=True)
 class Exhibit:
     path: str
     side: Side
-    rank: Literal["most", "least"]  # Which end of its side's domainness it comes from.
+    rank: Rank  # Which end of its side's domainness it comes from.
     domainness: float
     file: str  # Where the map is saved, relative to the report.
     picture: Image.Image = field(repr=False)
     values: Floats = field(repr=False)  # The map, with the picture's height and width.
 
 
+class _Choice(NamedTuple):
+    row: int
+    side: Side
+    rank: Rank
+    place: int  # Among its side's.
+
+
 def evidence_exhibits(
     detection: Detection, evidence: Evidence, reading: Reading, *, count: int
 ) -> tuple[Exhibit, ...]:
-    maps = detection.toward_own_side(evidence.maps)
-    return _exhibits(detection, evidence, reading, count, np.arange(len(maps)), maps.__getitem__)
+    maps = by_region(detection.toward_own_side(evidence.maps))
+    chosen = _choose(detection, evidence, np.arange(len(maps)), count)
+    return _exhibits(detection, evidence, reading, chosen, (maps[choice.row] for choice in chosen))
 
 
 def occlusion_exhibits(
@@ -53,49 +66,48 @@ def occlusion_exhibits(
         for _, rows in detection.sides()
     )
     network = fine_tune_on_domains(encoder, source, target, runtime, seed=seed)
-    occlusion = Occlusion(network, runtime, square=square, stride=stride)
+    chosen = _choose(detection, evidence, np.flatnonzero(detection.folds), count)
+    images = [detection.items[choice.row].views(encoder.reading)[0] for choice in chosen]
+    occlusion = partial(Occlusion, network, runtime, square=square, stride=stride)
+    maps = map_tasks(occlusion, images, runtime)
+    return _exhibits(detection, evidence, encoder.reading, chosen, maps)
 
-    def map_of(row: int) -> Floats:
-        return occlusion(detection.items[row].views(encoder.reading)[0])
 
-    held_out = np.flatnonzero(detection.folds)
-    return _exhibits(detection, evidence, encoder.reading, count, held_out, map_of)
+def _choose(
+    detection: Detection, evidence: Evidence, candidates: Integers, count: int
+) -> list[_Choice]:
+    """Each side's most and least typical images, without near duplicates if there are enough."""
+    domainness = detection.toward_own_side(evidence.scores)
+    chosen = []
+    for side, rows in detection.sides():
+        rows = np.intersect1d(rows, candidates)
+        ranked = rows[np.argsort(-domainness[rows], kind="stable")]
+        distinct = ranked[np.sort(np.unique(detection.groups[ranked], return_index=True)[1])]
+        ranked = distinct if len(distinct) >= count else ranked
+        least = min(count, len(ranked)) // 2
+        most = min(count, len(ranked)) - least
+        for place, row in enumerate([*ranked[:most], *ranked[::-1][:least]]):
+            chosen.append(_Choice(row, side, "most" if place < most else "least", place))
+    return chosen
 
 
 def _exhibits(
     detection: Detection,
     evidence: Evidence,
     reading: Reading,
-    count: int,
-    candidates: Integers,
-    map_of: Callable[[int], Floats],
+    chosen: list[_Choice],
+    maps: Iterable[Floats],
 ) -> tuple[Exhibit, ...]:
     domainness = detection.toward_own_side(evidence.scores)
     exhibits = []
-    with progress_bar("Drawing maps", 2 * count) as advance:
-        for side, rows in detection.sides():
-            rows = np.intersect1d(rows, candidates)
-            ranked = rows[np.argsort(-domainness[rows], kind="stable")]
-            distinct = ranked[np.sort(np.unique(detection.groups[ranked], return_index=True)[1])]
-            ranked = distinct if len(distinct) >= count else ranked
-            shown = min(count, len(ranked))
-            most = shown - shown // 2
-            for place, row in enumerate([*ranked[:most], *ranked[::-1][: shown - most]]):
-                picture = detection.items[row].picture(reading)
-                picture = ImageOps.contain(picture, (IMAGE_SIZE, IMAGE_SIZE))
-                values = Image.fromarray(map_of(row)).resize(
-                    picture.size, Image.Resampling.BILINEAR
-                )
-                exhibits.append(
-                    Exhibit(
-                        detection.items[row].name,
-                        side,
-                        "most" if place < most else "least",
-                        float(domainness[row]),
-                        f"maps/{side}-{place:03d}.npy",
-                        picture,
-                        np.asarray(values),
-                    )
-                )
-                advance(1)
+    with progress_bar("Drawing maps", len(chosen)) as advance:
+        for (row, side, rank, place), values in zip(chosen, maps, strict=True):
+            item, file = detection.items[row], f"maps/{side}-{place:03d}.npy"
+            picture = ImageOps.contain(item.picture(reading), (IMAGE_SIZE, IMAGE_SIZE))
+            fitted = np.asarray(
+                Image.fromarray(values).resize(picture.size, Image.Resampling.BILINEAR)
+            )
+            score = float(domainness[row])
+            exhibits.append(Exhibit(item.name, side, rank, score, file, picture, fitted))
+            advance(1)
     return tuple(exhibits)

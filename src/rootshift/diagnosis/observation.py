@@ -63,17 +63,12 @@ def observe(detection: Detection, encoder: Encoder, runtime: Runtime) -> Observa
     looks = map_on_threads(lambda item: _look(item, reading), detection.items)
     pixels, details, sizes = map(np.stack, zip(*looks, strict=True))
     patches = features[:, 1:].unflatten(1, (_PATCH_GRID, _PATCH_GRID)).numpy()
-    encode, size = (
-        BatchEncoder(extractor, runtime).encode,
-        (encoder.reading.size, encoder.reading.size),
-    )
+    encode, size = BatchEncoder(extractor, runtime).encode, encoder.reading.size
 
     def embed(images: Pixels) -> Floats:
         batches = np.array_split(images, -(-len(images) // batch_size(encoder, runtime)))
-        pooled = map_on_threads(
-            lambda b: encode(resize_all(b, size)[:, None])[:, 0].copy(), batches
-        )
-        return np.concatenate(list(pooled), dtype=np.float32)
+        encoded = map_on_threads(encode, (resize_all(b, (size, size))[:, None] for b in batches))
+        return np.concatenate([rows[:, 0].astype(np.float32) for rows in encoded])
 
     pooled, name = features[:, 0].float(), encoder.spec.architecture
     return Observation(pixels, details, sizes, pooled, patches, name, embed)

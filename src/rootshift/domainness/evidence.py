@@ -13,19 +13,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rootshift.aliases import Flags, Floats, Integers
-from rootshift.encoders.encoder import Encoder, Extractor
+from rootshift.domainness.local_features import GRID, emphasis
 from rootshift.encoders.runtime import Runtime
 from rootshift.progress import progress_bar
 
-IMAGE_SIZE = 256
-GRID = 16
-
-_HIDDEN = 48
+_HIDDEN = 32
 _STEPS = 200
 _PER_SIDE = 12
 _RATE = 3e-3
-_DECAY = 0.05
+_DECAY = 1.0
 _ITEMS_AT_ONCE = 64
+_WINDOW = 5  # In cells.
+_WINDOW_SHARE = 2 / 3
+_LARGEST_EXPONENT = 700
 
 
 @dataclass(frozen=True)
@@ -34,25 +34,6 @@ class Evidence:
 
     scores: Floats  # [images], log odds
     maps: Floats  # [images, GRID, GRID]
-
-
-class LocalFeatures(Extractor):
-    """A frozen network's early and middle layers and the colour: `[items, GRID, GRID, width]`."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.backbone = encoder
-
-    def settings(self) -> object:
-        return GRID
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        images = self.backbone.normalise(pixels[:, 0])
-        layers, _ = self.backbone.activations(images, coarsest=GRID)
-        cells = [F.adaptive_avg_pool2d(layer, GRID).float() for layer in (*layers, images)]
-        features = torch.cat(cells, dim=1).permute(0, 2, 3, 1)
-        # Compressing the range keeps faint texture visible beside strong edges, and fits float16.
-        return (features * 10).asinh().half().contiguous()
 
 
 def held_out_evidence(
@@ -109,14 +90,28 @@ class Scorer(nn.Module):
         weight = self.project.weight * self.scale
         bias = self.project.bias - (weight * self.mean).sum(dim=1)
         hidden = F.linear(features.float(), weight, bias).relu().permute(0, 3, 1, 2)
-        hidden = F.avg_pool2d(hidden, 3, stride=1, padding=1, count_include_pad=False)
         return self.score(self.context(hidden).relu())[:, 0].float()
 
 
 def pool_evidence(maps: Tensor) -> Tensor:
     """The mean where scores are mild, and nearly the extreme where a few stand out."""
-    cells = maps.flatten(1)
-    return (cells.logsumexp(dim=1) - (-cells).logsumexp(dim=1)) / 2
+    # Pooling windows as well as cells makes the whole of a changed region score, not its peak.
+    cells = torch.stack([maps, _window_means(maps)]).flatten(2)
+    return (cells.logsumexp(dim=2) - (-cells).logsumexp(dim=2)).mean(dim=0) / 2
+
+
+def by_region(maps: Floats) -> Floats:
+    """Blend each cell with the soft maximum of the windows that it lies in.
+
+    A change is often invisible in part of its region, as blur is on a flat wall.
+    """
+    cells = torch.from_numpy(maps).double()
+    windows = _window_means(_window_means(cells).clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT).exp())
+    return cells.lerp(windows.log(), _WINDOW_SHARE).float().numpy()
+
+
+def _window_means(maps: Tensor) -> Tensor:
+    return F.avg_pool2d(maps, _WINDOW, stride=1, padding=_WINDOW // 2, count_include_pad=False)
 
 
 def train_scorer(
@@ -132,7 +127,7 @@ def train_scorer(
         torch.manual_seed(seed)
         scorer = Scorer(features.shape[-1]).to(runtime.device)
     spread, scorer.mean = torch.std_mean(balanced_batch(_ITEMS_AT_ONCE).float(), dim=(0, 1, 2))
-    scorer.scale = 1 / (spread + 0.1 * spread.mean() + 1e-6)
+    scorer.scale = emphasis(len(spread)).to(spread.device) / (spread + 0.1 * spread.mean() + 1e-6)
     optimiser = torch.optim.AdamW(scorer.parameters(), _RATE, weight_decay=_DECAY)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, total_steps=_STEPS)
     truth = torch.arange(2.0, device=runtime.device).repeat_interleave(_PER_SIDE)

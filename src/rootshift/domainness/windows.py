@@ -122,6 +122,7 @@ class WindowedNetwork(fx.Interpreter):
     def _window_layout(self, node: fx.Node, module: Any, before: Layout) -> Layout:
         if node not in self._layouts:
             computed = _windows(before.computed, module).flatten(3).any(dim=3)
+            computed[0] = True  # Also where the kernel sees nothing but padding.
             sources = _windows(before.lookup, module)[computed].flatten(1)
             self._layouts[node] = _layout(computed, (sources,))
         return self._layouts[node]

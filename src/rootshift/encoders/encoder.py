@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Self
 
 import torch
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -25,7 +26,8 @@ class EncoderSpec:
     reading: Reading
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    # How many stages see each view alone, before the element-wise maximum. None: all of them.
+    # How many stages see each view alone, before the element-wise maximum. With None the views'
+    # final features are averaged, which leaves a shape comparable with a single photo.
     stages_per_view: int | None = None
 
 
@@ -73,11 +75,21 @@ class Encoder(Extractor):
 
     def settings(self) -> object:
         # Two modules can hold the same weights and compute different things with them.
-        return asdict(self.spec), repr(self.network) if self.is_own_module else None
+        return asdict(self.spec), self.probe().tolist() if self.is_own_module else None
+
+    @torch.no_grad()
+    def probe(self) -> Tensor:
+        """The features of a fixed pattern: a fingerprint of what the network computes."""
+        size = self.reading.size
+        return self((torch.arange(size * size * 3) ** 2 % 251).view(1, 1, size, size, 3))
 
     @property
     def is_own_module(self) -> bool:
         return self.spec.architecture == OWN_MODULE
+
+    @property
+    def has_patch_tokens(self) -> bool:
+        return type(self.network) is VisionTransformer and len(self.stages) > 1
 
     @property
     def has_batch_norm(self) -> bool:
@@ -100,7 +112,8 @@ class Encoder(Extractor):
         for number, stage in list(enumerate(self.stages, start=1))[start:stop]:
             values = stage(values)
             if number == (self.spec.stages_per_view or len(self.stages)):
-                values = values.unflatten(0, (items, -1)).amax(dim=1)
+                views = values.unflatten(0, (items, -1))
+                values = views.amax(dim=1) if self.spec.stages_per_view else views.float().mean(1)
         return values.flatten(1) if stop is None else values.unflatten(0, (items, -1))
 
     def activations(self, images: Tensor, *, coarsest: int = 1) -> tuple[list[Tensor], Tensor]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from rootshift.data.collection import Collection
 from rootshift.data.items import FeatureRow, Item
 from rootshift.encoders.encoder import Extractor
 from rootshift.encoders.runtime import Runtime
-from rootshift.encoders.workers import map_on_threads
+from rootshift.encoders.workers import map_tasks
 from rootshift.errors import RootshiftError, UnreadableItem
 from rootshift.progress import progress_bar
 
@@ -131,11 +132,9 @@ def batch_size(extractor: Extractor, runtime: Runtime) -> int:
 
 
 def _compute(items: Sequence[Item], extractor: Extractor, runtime: Runtime) -> Iterator[Outcome]:
-    if not items:
-        return
     size = batch_size(extractor, runtime)
     batches = [items[start : start + size] for start in range(0, len(items), size)]
-    for outcomes in map_on_threads(BatchEncoder(extractor, runtime), batches):
+    for outcomes in map_tasks(partial(BatchEncoder, extractor, runtime), batches, runtime):
         yield from outcomes
 
 

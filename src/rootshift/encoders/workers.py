@@ -1,14 +1,29 @@
 """Running batches on all cores, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
 
+from rootshift.encoders.cluster import map_on_ray
+from rootshift.encoders.runtime import Runtime
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+
+def map_tasks(
+    make_work: Callable[[], Callable[[Task], Result]], tasks: Sequence[Task], runtime: Runtime
+) -> Iterator[Result]:
+    """Run the tasks here or on Ray. `make_work` is the costly setup, done once a process."""
+    if not tasks:
+        return iter(())
+    if runtime.ray_address:
+        on_gpu = runtime.device.type == "cuda"
+        return map_on_ray(make_work, tasks, address=runtime.ray_address, on_gpu=on_gpu)
+    return map_on_threads(make_work(), tasks)
 
 
 def map_on_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:

@@ -9,7 +9,7 @@ from rootshift.adaptation.adapting import Adaptation, adapt_with, fit_refined, f
 from rootshift.adaptation.finetune import fit_finetune
 from rootshift.adaptation.levels.fitting import fit_levels
 from rootshift.adaptation.levels.settings import Levels
-from rootshift.adaptation.network import fit_network, is_untrained
+from rootshift.adaptation.network import fit_network, is_untrained, with_usable_features
 from rootshift.adaptation.problem import Fit, Problem, require_classes
 from rootshift.adaptation.spot_check import read_target_labels
 from rootshift.adaptation.storage import write_model
@@ -17,7 +17,7 @@ from rootshift.adaptation.training.settings import WEIGHT_NAMES, Training
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.defaults import Method
-from rootshift.domainness.evidence import IMAGE_SIZE
+from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.encoders.backbones import BackboneLike, build_encoder
 from rootshift.encoders.runtime import Runtime
 from rootshift.errors import RootshiftError
@@ -91,6 +91,7 @@ def adapt(
         if is_untrained(encoder) and method != "network":
             raise RootshiftError("lenet is not pretrained; use it with the network method")
         problem = Problem.read(source, target, encoder, runtime, seed)
+        problem = with_usable_features(problem, training or Training())
         adaptation = adapt_with(
             method,
             methods[method],
@@ -143,7 +144,10 @@ def sweep(
     runtime = Runtime.choose(device)
     with folder_if_given(out, "sweep") as folder:
         encoder = encoder_for(backbone, source, target, seed=seed)
-        trials = run_trials(Problem.read(source, target, encoder, runtime, seed), queries, plan)
+        problem = Problem.read(source, target, encoder, runtime, seed)
+        if training.preset != "paper":  # The paper's method needs no class mix.
+            problem = with_usable_features(problem, training)
+        trials = run_trials(problem, queries, plan)
         base = {name: getattr(training, name) for name in WEIGHT_NAMES}
         result = Sweep(max(trials, key=lambda t: t.map), tuple(trials), base, tuple(vary), grid)
         if folder:

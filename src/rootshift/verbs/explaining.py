@@ -12,7 +12,7 @@ from rootshift.diagnosis.exhibits import Exhibit, evidence_exhibits, occlusion_e
 from rootshift.diagnosis.explaining import Inquiry, describe, with_roots
 from rootshift.diagnosis.explanation import Explanation
 from rootshift.diagnosis.mask_files import find_masks
-from rootshift.domainness.evidence import IMAGE_SIZE
+from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import square_bands
 from rootshift.encoders.backbones import BackboneLike, build_encoder
 from rootshift.encoders.runtime import Runtime

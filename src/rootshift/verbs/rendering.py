@@ -15,7 +15,8 @@ from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.data.reading import Reading
 from rootshift.data.shapes import ShapeFile
 from rootshift.defaults import UpAxis
-from rootshift.encoders.workers import map_on_threads
+from rootshift.encoders.runtime import Runtime
+from rootshift.encoders.workers import map_tasks
 from rootshift.errors import RootshiftError, UnreadableItem
 from rootshift.outputs import staged_folder
 from rootshift.progress import progress_bar
@@ -46,7 +47,12 @@ class Rendering(Result):
 
 
 def render(
-    shapes: CollectionLike, out: PathLike, *, up: UpAxis | None = None, size: int = defaults.SIZE
+    shapes: CollectionLike,
+    out: PathLike,
+    *,
+    up: UpAxis | None = None,
+    size: int = defaults.SIZE,
+    ray: str | None = None,
 ) -> Rendering:
     """Write each shape's views as `NAME/view_00.png`, ..., and a contact sheet.
 
@@ -56,7 +62,7 @@ def render(
     shapes, reading = open_collection(shapes, name="the shapes", up=up), Reading(size)
     if not any(isinstance(item, ShapeFile) for item in shapes.items):
         raise RootshiftError(f"{shapes.name}: holds no shapes (OFF, OBJ, PLY, STL or GLB)")
-    with staged_folder(Path(out), "rendering") as folder:
+    with staged_folder(Path(out).absolute(), "rendering") as folder:
 
         def write_views(item: Item) -> Pixels | str:
             try:
@@ -76,7 +82,8 @@ def render(
         shown: dict[str, Pixels] = {}
         spacing = -(-len(shapes) // _SHAPES_ON_THE_SHEET)
         with progress_bar("Rendering", len(shapes)) as advance:
-            for row, outcome in enumerate(map_on_threads(write_views, shapes.items)):
+            outcomes = map_tasks(lambda: write_views, shapes.items, Runtime.choose("cpu", ray=ray))
+            for row, outcome in enumerate(outcomes):
                 if isinstance(outcome, str):
                     failures[row] = outcome
                 elif row >= len(shown) * spacing:

@@ -13,11 +13,11 @@ from rootshift.adaptation.levels.head import LevelsHead
 from rootshift.adaptation.levels.machines import Affine, adaptation_machine, linear_svm
 from rootshift.adaptation.levels.patches import LevelFeatures, split_features
 from rootshift.adaptation.levels.settings import Levels, Pairs
-from rootshift.adaptation.network import SOURCE_ONLY, fit_network
+from rootshift.adaptation.network import train_on_source
 from rootshift.adaptation.problem import Fit, Problem
-from rootshift.adaptation.training.settings import Training
 from rootshift.domainness.domain_network import fine_tune_on_domains
-from rootshift.domainness.evidence import LocalFeatures, train_scorer
+from rootshift.domainness.evidence import train_scorer
+from rootshift.domainness.local_features import LocalFeatures
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.extraction import extract
 
@@ -44,10 +44,7 @@ def fit_levels(problem: Problem, levels: Levels, domain: Encoder) -> Fit:
 
 def finetune_on_source(problem: Problem) -> Encoder:
     problem.require_encoder("levels")
-    part = "last" if problem.runtime.is_cpu else "all"
-    training = Training(train=part, steps=_FINETUNING_STEPS, **SOURCE_ONLY)  # type: ignore[arg-type]
-    extractor = fit_network(problem, training).extractor
-    return extractor.encoder  # type: ignore[union-attr]
+    return train_on_source(problem, "last" if problem.runtime.is_cpu else "all", _FINETUNING_STEPS)
 
 
 def level_extractor(

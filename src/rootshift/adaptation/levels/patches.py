@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from rootshift.adaptation.levels.settings import Levels
 from rootshift.data.reading import Reading
-from rootshift.domainness.evidence import IMAGE_SIZE, LocalFeatures, Scorer, pool_evidence
+from rootshift.domainness.evidence import Scorer, pool_evidence
+from rootshift.domainness.local_features import IMAGE_SIZE, LocalFeatures
 from rootshift.domainness.occlusion import Occlusion
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.encoders.runtime import Runtime

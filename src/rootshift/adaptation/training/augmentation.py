@@ -16,10 +16,14 @@ _MOST_TURN = math.radians(12)
 _MOST_COLOUR_CHANGE = 0.3
 
 
-def augment(pixels: Tensor, generator: torch.Generator, *, strength: float = 1.0) -> Tensor:
-    """Change `[items, views, H, W, 3]` in 0..255. An item's views all change alike."""
+def augment(pixels: Tensor, generator: torch.Generator, *, spared: float = 0.0) -> Tensor:
+    """Change `[items, views, H, W, 3]` in 0..255. An item's views all change alike.
+
+    Each item has the chance `spared` of staying as it is.
+    """
     items, views = pixels.shape[:2]
-    draws = strength * (torch.rand(8, items, generator=generator) * 2 - 1)
+    draws = torch.rand(8, items, generator=generator) * 2 - 1
+    draws *= torch.rand(items, generator=generator) >= spared
     draws = draws.repeat_interleave(views, dim=1).to(pixels.device, non_blocking=True)
     images = pixels.flatten(0, 1).permute(0, 3, 1, 2).float()
     images = _recolour(_reframe(images, draws[:5]), draws[5:])

@@ -24,6 +24,7 @@ from rootshift.progress import progress_bar
 MOST_BYTES_A_SIDE = 4 * 10**9
 LAST_BLOCKS = 2
 _VARIANTS = 2  # The item as it is, and one augmentation.
+_SPARED = 0.3  # So that training also sees items as prediction will.
 _DECODED_AT_ONCE = 64
 
 
@@ -109,7 +110,8 @@ class PixelBatches(Batches):
         return torch.from_numpy(pixels)
 
     def _vary(self, stored: Tensor, generator: torch.Generator | None) -> Tensor:
-        return self._encoder.normalise(augment(stored, generator) if generator else stored)
+        pixels = augment(stored, generator, spared=_SPARED) if generator else stored
+        return self._encoder.normalise(pixels)
 
 
 class ActivationBatches(Batches):

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import safetensors.torch
@@ -25,13 +25,20 @@ _STEPS_BETWEEN_CHECKS = 20  # Reading the loss makes an accelerator wait.
 _MOMENTUM = 0.9
 _SGD_DECAY = 5e-4
 _WARM_UP = 0.1
+_COOL_DOWN = 0.3
 
 
 class Learner(nn.Module):
-    """The stages of an encoder from `start` on, and a classifier of their pooled features."""
+    """The stages of an encoder from `start` on, and a classifier of their pooled features.
 
-    def __init__(self, encoder: Encoder | None, start: int, classifier: nn.Module) -> None:
+    In training, a vision transformer sees a random `patch_share` of each image's patches.
+    """
+
+    def __init__(
+        self, encoder: Encoder | None, start: int, classifier: nn.Module, *, patch_share: float = 1
+    ) -> None:
         super().__init__()
+        self.patch_share = patch_share
         self.encoder, self.start, self.classifier = encoder, start, classifier
 
     def backbone_parameters(self) -> list[nn.Parameter]:
@@ -41,7 +48,20 @@ class Learner(nn.Module):
         return list(trained.parameters())
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self.encoder.run(inputs, self.start) if self.encoder else inputs.flatten(1)
+        if self.encoder is None:
+            return inputs.flatten(1)
+        if not (self.training and self.patch_share < 1 and self.encoder.has_patch_tokens):
+            return self.encoder.run(inputs, self.start)
+        tokens = inputs if self.start else self.encoder.run(inputs, stop=1)  # [n, views, tokens, C]
+        prefix = cast(int, self.encoder.network.num_prefix_tokens)
+        draws = torch.rand(tokens.shape[:3], device=tokens.device)
+        draws[..., :prefix] = torch.arange(
+            -prefix, 0, device=tokens.device
+        )  # The class token stays, and stays first.
+        kept = draws.argsort(dim=2)[
+            ..., : prefix + round(self.patch_share * (draws.shape[2] - prefix))
+        ]
+        return self.encoder.run(tokens.take_along_dim(kept[..., None], dim=2), max(self.start, 1))
 
 
 class Trainer:
@@ -138,7 +158,8 @@ class Trainer:
 
     def _rate_factor(self, progress: float) -> float:
         if self._schedule.optimiser == "sgd":
-            return (1 + 10 * progress) ** -0.75  # The decay of DANN and CDAN.
+            # The decay of DANN and CDAN, brought to rest because the last step is the result.
+            return (1 + 10 * progress) ** -0.75 * min((1 - progress) / _COOL_DOWN, 1)
         return min(progress / _WARM_UP + 0.01, 1) * (1 + math.cos(math.pi * progress)) / 2
 
     def _checkpoint(self, done: int) -> Any:

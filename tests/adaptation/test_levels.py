@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.svm import LinearSVC
+from torch import nn
+
+import rootshift
+from rootshift.adaptation.levels.machines import Affine, adaptation_machine, linear_svm
+from rootshift.adaptation.levels.patches import SCALES, LevelFeatures
+from rootshift.domainness.evidence import Scorer
+from rootshift.encoders.backbones import build_encoder
+
+
+def test_the_svm_is_scikit_learns():
+    labels = np.arange(90) % 3
+    features = np.eye(10)[labels] + np.random.default_rng(0).normal(0.5, 0.5, (90, 10))
+    # A large scaling takes the penalty off the intercept, where ours has none.
+    peer = LinearSVC(intercept_scaling=100, tol=1e-8, max_iter=10**5).fit(features, labels)
+    features = torch.tensor(features).float()
+    ours = linear_svm(features, torch.tensor(labels))(features)
+    np.testing.assert_allclose(ours, peer.decision_function(features), atol=5e-3)
+
+
+def test_the_adaptation_machine_is_kernel_ridge_toward_the_sources_margins():
+    torch.manual_seed(0)
+    classifier, target = Affine(torch.randn(12, 3), torch.randn(3)), torch.randn(9, 12) / 5 + 1
+    margins, centred = classifier(target), target - target.mean(0)
+    peer = KernelRidge(alpha=0.1).fit(centred, margins - margins.mean(0))
+    expected = peer.predict(centred) + margins.mean(0).numpy()
+    np.testing.assert_allclose(adaptation_machine(classifier, target)(target), expected, atol=1e-4)
+
+
+class Brightness(Scorer):
+    """A stand-in map: the brighter a place, the more it shows its domain."""
+
+    def forward(self, features):
+        return features[..., 9:12].float().mean(dim=-1) + 100
+
+
+@pytest.mark.parametrize("patches", ["shared", "crops"])
+@torch.no_grad()
+def test_levels_match_a_loop_over_patches(patches):
+    mean_colour = nn.Sequential(nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1))
+    backbone = build_encoder(rootshift.Backbone(mean_colour, size=64, mean=(0,) * 3, std=(1,) * 3))
+    levels = rootshift.Levels(patches=patches)
+    extractor = LevelFeatures(levels, backbone, backbone, Brightness(1))
+    ramp = torch.linspace(0, 255, 448)[None, :, None].expand(448, 448, 3)
+    features = extractor(ramp[None, None].to(torch.uint8))[0, 3:].view(3, len(SCALES), 3)
+    for scale, (side, corners) in enumerate(zip(SCALES, extractor.corners, strict=True)):
+        means = sorted((x + side / 2) / 256 for _, x in corners.tolist())
+        expected = [means[32], means[65], means[99]]
+        np.testing.assert_allclose(features[:, scale, 0], expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"pairs": "refine", "whole": "finetuned"}, {"pairs": "plain", "maps": "occlusion"}]
+)
+def test_the_options_give_ordinary_saved_models(source, target, weights, tmp_path, settings):
+    backbone = rootshift.Backbone("test_resnet", weights, size=32)
+    options = {"backbone": backbone, "domain_backbone": backbone}
+    levels = rootshift.Levels(**settings)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rootshift.adaptation.levels.fitting._FINETUNING_STEPS", 10)
+        adapted = rootshift.adapt(
+            source, target, tmp_path, method="levels", levels=levels, **options
+        )
+    assert rootshift.predict(tmp_path, target) == adapted.predictions
+    assert rootshift.evaluate(tmp_path, target).accuracy > 0.8

@@ -1,0 +1,94 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import rootshift
+from rootshift import Training
+from rootshift.adaptation.training import batches, loop
+from rootshift.adaptation.training.augmentation import augment
+from rootshift.encoders.encoder import weights_digest
+from tests.support import run, tiny_backbone, tiny_network
+
+
+def train(source, target, method="network", backbone=None, **settings):
+    training = Training(**{"steps": 30, "batch_size": 6, **settings})
+    backbone = backbone or tiny_backbone(40)
+    return rootshift.adapt(source, target, method=method, backbone=backbone, training=training)
+
+
+@pytest.mark.parametrize(
+    ("part", "changed"),
+    [("head", []), ("last", ["2", "5"]), ("all", ["0", "2", "5"])],
+)
+def test_only_the_chosen_part_is_trained(source, target, part, changed):
+    trained = train(source, target, train=part).model.extractor.network
+    convolutions = [(n, m) for n, m in tiny_network().named_children() if isinstance(m, nn.Conv2d)]
+    assert [n for n, m in convolutions if not m.weight.equal(trained[int(n)].weight)] == changed
+
+
+@pytest.mark.parametrize("method", ["network", "finetune"])
+@pytest.mark.usefixtures("cache_folder")
+def test_a_resumed_run_ends_as_an_unbroken_one(source, target, monkeypatch, method):
+    whole = train(source, target, method, train="all").model
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    step, numbers = loop.Trainer.step, []
+
+    def stop_once(trainer, number):
+        numbers.append(number)
+        if len(numbers) == 25:
+            raise KeyboardInterrupt
+        return step(trainer, number)
+
+    with mock.patch.object(loop.Trainer, "step", stop_once):
+        with pytest.raises(KeyboardInterrupt):
+            train(source, target, method, train="all")
+        resumed = train(source, target, method, train="all").model
+    assert numbers[25:] == list(range(21, 30))
+    for part in ("extractor", "head"):
+        assert weights_digest(getattr(resumed, part)) == weights_digest(getattr(whole, part))
+
+
+@pytest.mark.parametrize("method", ["network", "finetune"])
+def test_a_diverging_run_saves_nothing(source, target, tiny, tmp_path, method):
+    options = "--method", method, "--head-rate", 1e12, "--backbone-rate", 1e12, "--steps", 60
+    outcome = run("adapt", source, target, "--out", tmp_path / "model", *tiny, *options)
+    outcome.assert_refused("diverged")
+    assert not (tmp_path / "model").exists()
+
+
+def test_training_leaves_the_callers_random_state_alone(source, target):
+    state = torch.get_rng_state()
+    train(source, target, train="all")
+    assert torch.get_rng_state().equal(state)
+
+
+def test_past_its_memory_limit_training_samples_and_says_so(source, target, monkeypatch):
+    monkeypatch.setattr(batches, "MOST_BYTES_A_SIDE", 20 * 40 * 40 * 3)
+    adapted = train(source, target, "finetune", train="all")
+    assert "Training drew on 20 of 42 source items." in adapted.notes
+    assert len(adapted.predictions.labels) == 36
+
+
+def test_the_adaptation_terms_close_a_planted_gap():
+    random = np.random.default_rng(0)
+    labels = np.arange(600) % 3
+    source, target = 4 * np.eye(8)[labels] + random.normal(0, 0.6, (2, 600, 8))
+    target[:, 0] += 6
+    accuracies = []
+    for settings in ({"adversary": "none", "nuclear": 0, "target_center": 0}, {}):
+        adapted = train(
+            (source, labels), target, preset="paper", steps=300, batch_size=32, **settings
+        )
+        accuracies.append(np.mean(np.array(adapted.predictions.labels, int) == labels))
+    assert accuracies[1] > max(0.95, accuracies[0] + 0.05)
+
+
+def test_augmentation_treats_an_items_views_alike():
+    pixels = torch.randint(256, (1, 1, 16, 16, 3), dtype=torch.uint8).expand(2, 3, -1, -1, -1)
+    changed = augment(pixels, torch.Generator().manual_seed(0))
+    assert changed[0, 0].equal(changed[0, 2])
+    assert not changed[0].equal(changed[1])
+    assert 0 <= changed.min() < changed.max() <= 255

@@ -1,0 +1,71 @@
+import os
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+from hypothesis import settings
+
+from tests.support import darkened, run, write_collection
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROOTSHIFT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("ROOTSHIFT_CACHE_GB", raising=False)
+        yield
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """An empty cache for one test."""
+    monkeypatch.setenv("ROOTSHIFT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """Random weights for timm's `test_resnet`."""
+    file = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", zero_init_last=False)
+    safetensors.torch.save_file(network.state_dict(), file)
+    return file
+
+
+@pytest.fixture(scope="session")
+def tiny(weights):
+    """The options that give `adapt`, `index` or `sweep` that backbone."""
+    return "--backbone", "test_resnet", "--weights", weights, "--size", 48
+
+
+@pytest.fixture(scope="session")
+def tiny_explain(weights):
+    return (
+        *("--backbone", "test_resnet", "--weights", weights),
+        *("--domain-backbone", "test_resnet", "--domain-weights", weights),
+    )
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    return write_collection(tmp_path_factory.mktemp("pair") / "source", 14, seed=1)
+
+
+@pytest.fixture(scope="session")
+def target(tmp_path_factory):
+    return write_collection(tmp_path_factory.mktemp("pair") / "target", 12, seed=2, change=darkened)
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory, source, target, tiny):
+    folder = tmp_path_factory.mktemp("saved") / "model"
+    assert run("adapt", source, target, "--out", folder, *tiny).code == 0
+    return folder

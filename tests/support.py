@@ -1,0 +1,99 @@
+"""Small collections with a known answer, tiny networks, and a way to run the command."""
+
+import contextlib
+import csv
+import io
+import json
+import sys
+from dataclasses import dataclass
+from unittest import mock
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import nn
+
+import rootshift
+from rootshift.cli import main
+from rootshift.encoders.runtime import Runtime
+
+CPU = Runtime(torch.device("cpu"))
+COLOURS = {"blue": (30, 60, 220), "green": (30, 190, 60), "red": (220, 40, 30)}
+
+
+def scene(random, colour=None, size=(64, 64)):
+    """A disc of a class's colour on a cluttered background. No two are alike."""
+    grey = random.integers(70, 190, (6, 6, 1)) + random.integers(-12, 12, (6, 6, 3))
+    image = Image.fromarray(grey.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+    if colour:
+        x, y = random.uniform(0.05, 0.45, 2) * size
+        box = (x, y, x + size[0] / 2, y + size[1] / 2)
+        ImageDraw.Draw(image).ellipse(box, fill=COLOURS[colour])
+    return image
+
+
+def darkened(image):
+    return image.point(lambda value: int(0.85 * value))
+
+
+def write_collection(folder, a_class, seed, change=None):
+    random = np.random.default_rng(seed)
+    for name in COLOURS:
+        (folder / name).mkdir(parents=True)
+        for number in range(a_class):
+            image = scene(random, name)
+            (change(image) if change else image).save(folder / name / f"{number:02d}.png")
+    return folder
+
+
+def tiny_network(seed=0):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return nn.Sequential(
+            *(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU()),
+            *(nn.Conv2d(8, 12, 3, 1, 1), nn.BatchNorm2d(12), nn.ReLU()),
+            *(nn.Conv2d(12, 16, 3, 2, 1), nn.ReLU()),
+            *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        )
+
+
+def tiny_backbone(size=64):
+    return rootshift.Backbone(tiny_network(), size=size)
+
+
+def read_csv(file):
+    with file.open(encoding="utf-8", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.stderr
+        return json.loads(self.stdout)
+
+    def assert_refused(self, *words):
+        assert (self.code, self.stdout) == (2, "")
+        assert self.stderr.count("\n") == 1
+        for word in words:
+            assert str(word) in self.stderr
+
+
+def run(*arguments):
+    """Run the command in this process, which spares each test the import of torch."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    with (
+        mock.patch.object(sys, "argv", ["rootshift", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code
+    return Outcome(code, *(stream.buffer.getvalue().decode() for stream in (out, err)))
