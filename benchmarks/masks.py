@@ -14,7 +14,8 @@ from benchmarks.common import argument_parser, print_table
 from benchmarks.planted_causes import LEVELS, WAYS, cut_out
 from rootshift.diagnosis.foreground import split_domainness
 from rootshift.diagnosis.masks import object_masks
-from rootshift.domainness.evidence import IMAGE_SIZE, LocalFeatures, held_out_evidence
+from rootshift.domainness.evidence import held_out_evidence
+from rootshift.domainness.local_features import IMAGE_SIZE, LocalFeatures
 from rootshift.encoders.runtime import Runtime
 
 SIZE = 300
@@ -89,7 +90,7 @@ def run_trial(numbered, *, data, images, device):
 
 def main():
     parser = argument_parser(__doc__)
-    parser.add_argument("--images", type=int, default=200, help="a side")
+    parser.add_argument("--images", type=int, default=300, help="a side")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()

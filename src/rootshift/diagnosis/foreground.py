@@ -15,7 +15,7 @@ Verdict = Literal["object", "background", "both", "neither"]
 RESAMPLES = 1000
 GRID = 16
 REACH = 5  # cells; a map's receptive field carries evidence this far across an outline
-MINOR = 0.5  # a region with less than this share of the other's evidence only echoes it
+MINOR = 0.25  # a region with less than this share of the other's evidence only echoes it
 
 
 @dataclass(frozen=True)

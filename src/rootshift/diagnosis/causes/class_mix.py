@@ -9,8 +9,10 @@ counts as different only if it still is.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.cluster.hierarchy import cut_tree, linkage
 from scipy.special import xlogy
-from sklearn.cluster import AgglomerativeClustering
+from sklearn.metrics import silhouette_score
+from sklearn.metrics.pairwise import cosine_distances
 from sklearn.preprocessing import normalize
 
 from rootshift.aliases import Flags, Floats, Integers
@@ -19,7 +21,7 @@ from rootshift.diagnosis.causes.records import Cause, Sample
 
 SHUFFLES = 2000
 FALSE_ALARM_RATE = 2e-3
-IMAGES_PER_CLUSTER = 10
+IMAGES_PER_CLUSTER = 5
 MOST_CLUSTERS = 30
 FAR = 1.4  # times the usual distance to the nearest centre
 DOUBTFUL = 0.4  # share of the reference images whose margin counts as narrow
@@ -43,11 +45,21 @@ def find_class_mix(source: Sample, target: Sample, random: np.random.Generator) 
         if _mix_differs(features, classes, ~is_target, random):
             return _class_mix(content, classes, is_target, are_labels=True)
     # Clusters also show classes that the source lacks, which no prediction can name.
-    count = int(np.clip(len(features) // IMAGES_PER_CLUSTER, 2, MOST_CLUSTERS))
-    clusters = AgglomerativeClustering(count).fit_predict(content)
-    if any(_mix_differs(features, clusters, side, random) for side in (is_target, ~is_target)):
-        return _class_mix(content, clusters, is_target, are_labels=False)
+    for reference in (~is_target, is_target):
+        clusters = np.zeros(len(features), dtype=int)
+        clusters[reference] = _clusters(features[reference])
+        if _mix_differs(features, clusters, reference, random):
+            kinds, _ = _nearest_kinds(features, clusters, reference)
+            return _class_mix(content, kinds, is_target, are_labels=False)
     return None
+
+
+def _clusters(features: Floats) -> Integers:
+    """The cut of a Ward tree with the best silhouette."""
+    most = int(np.clip(len(features) // IMAGES_PER_CLUSTER, 2, MOST_CLUSTERS))
+    cuts = cut_tree(linkage(features, "ward"), n_clusters=range(2, most + 1)).T
+    distances = cosine_distances(features)
+    return max(cuts, key=lambda cut: silhouette_score(distances, cut, metric="precomputed"))
 
 
 def _without_side(features: Floats, is_target: Flags) -> Floats:

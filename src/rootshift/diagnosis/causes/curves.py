@@ -68,6 +68,7 @@ def _reorder(order: tuple[int, ...], colors: Floats, _: Floats) -> Floats:
     return colors[list(order)]
 
 
+# In the order in which they are applied.
 CURVES = (
     Curve("brightness", lambda colors, _, gain: colors * gain),
     Curve("brightness", lambda colors, _, lift: colors + MID_GREY * (lift - 1)),

@@ -17,7 +17,7 @@ BROUGHT_ABOUT_BY = {
     "brightness": (*SPATIAL, "contrast", "color_cast", "saturation"),
     "contrast": (*SPATIAL, "brightness", "color_cast", "saturation"),
     "saturation": (*SPATIAL, "color_cast", "contrast", "brightness", "channel_order"),
-    "color_cast": ("background", "channel_order", "saturation", "contrast"),
+    "color_cast": (*SPATIAL, "channel_order", "saturation", "contrast"),
     "background": (*TONES, "noise", "blur", "object_size"),
 }
 # What a glance at whole images would report: the symptom, and the words for less and more of it.

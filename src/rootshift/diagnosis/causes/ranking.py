@@ -22,7 +22,7 @@ from rootshift.diagnosis.causes.tone import explain_tones
 from rootshift.diagnosis.causes.unexplained import unexplained_share
 
 FEWEST_IMAGES = 8
-SLACK = 3.0  # on tone and colour, once another cause is known to disturb them
+COMPRESSED_SLACK = 3.0  # JPEG rounds colours coarsely
 
 
 def find_causes(
@@ -82,9 +82,10 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
 
     padding = as_padding(marking) if marking else None
     size = padding or find_object_size(source, target)
+    compression = find_compression(source, target)
     found = (
         Suspect(marking.cause) if marking and not padding else None,
-        find_compression(source, target),
+        compression,
         find_noise(source, target, random),
         find_blur(source, target),
         size,
@@ -95,8 +96,7 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
         take_swatches(source, hidden["source"], random),
         take_swatches(target, hidden["target"], random),
     )
-    is_disturbed = any(not suspect.is_slight for suspect in suspects)
-    tones = explain_tones(*swatches, slack=SLACK if is_disturbed else 1)
+    tones = explain_tones(*swatches, slack=COMPRESSED_SLACK if compression else 1)
     for retouch, measure in tones.retouches:
         name = retouch.curve.cause
         cause = measured_cause(name, retouch.direction(), measure, sides, retouch)

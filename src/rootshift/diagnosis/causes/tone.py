@@ -13,7 +13,8 @@ from scipy import linalg, optimize, stats
 
 from rootshift.aliases import Floats, Side
 from rootshift.diagnosis.causes.comparison import FALSE_ALARM_RATE, Measure
-from rootshift.diagnosis.causes.curves import CURVES, Retouch
+from rootshift.diagnosis.causes.curves import CURVES, Curve, Retouch
+from rootshift.diagnosis.causes.records import other_side
 from rootshift.diagnosis.causes.swatches import (
     BACKGROUND,
     OBJECT,
@@ -26,12 +27,13 @@ from rootshift.diagnosis.causes.swatches import (
 SIDES: tuple[Side, Side] = ("source", "target")
 PROBES = 96  # images on which curves are tried
 MOST_CURVES = 3
+FINALISTS = 4  # for each place in the chain; only these are refitted with the curves before them
 MISFIT = 0.15  # a real change follows none of the curves exactly
 LEAK = 0.15  # of a change to the background, into the object's symptoms
 FACTOR_RANGE = (0.01, 6.0)
 SHARES = (0.7, 0.5, 0.3, 0.15)
 PART_ADVANTAGE = 0.8  # how much closer a change to only some images must come
-REVERSE_HANDICAP = 0.1  # only a change to the source can be costed, so it wins near ties
+FORWARD_FIT = 0.7  # of the best fit, for a change to the source to stand in for one to the target
 
 Chain = tuple[Retouch, ...]
 
@@ -43,10 +45,10 @@ class Tones:
 
 
 def explain_tones(source: Swatches, target: Swatches, *, slack: float) -> Tones:
-    """`slack` widens the tolerances, where other causes are known to disturb the symptoms."""
+    """`slack` widens the tolerances, where something else is known to disturb the colours."""
     whole = _Search(source, target, [OBJECT, BACKGROUND], slack)
     chain = whole.best_chain()
-    background_price = _price(len(SYMPTOMS))
+    background_price = whole.price(len(SYMPTOMS))
     if whole.score(chain) > background_price:
         objects = _Search(source, target, [OBJECT], slack)
         object_chain = objects.best_chain()
@@ -57,14 +59,9 @@ def explain_tones(source: Swatches, target: Swatches, *, slack: float) -> Tones:
     return Tones(whole.measured(chain), None)
 
 
-def _price(freedom: int) -> float:
-    """The drop in chi-square that so many free numbers could buy by luck."""
-    return float(stats.chi2.isf(FALSE_ALARM_RATE, max(1, freedom)))
-
-
 def _retouched(swatches: Swatches, chain: Chain, side: Side) -> Swatches:
     colors = swatches.colors
-    for retouch in chain:
+    for retouch in sorted(chain, key=lambda retouch: CURVES.index(retouch.curve)):
         if retouch.side == side:
             mean = (luma_of(colors).mean(-1) * swatches.areas).sum(-1)[:, None, None]
             changed = retouch.curve(colors, mean, retouch.factors)
@@ -76,7 +73,9 @@ def _retouched(swatches: Swatches, chain: Chain, side: Side) -> Swatches:
 class _Search:
     """Fits chains of curves to the gap between the sides' mean symptoms in some regions."""
 
-    def __init__(self, source: Swatches, target: Swatches, regions: list[int], slack: float):
+    def __init__(
+        self, source: Swatches, target: Swatches, regions: list[int], slack: float
+    ) -> None:
         self.regions = regions
         self.swatches = dict(zip(SIDES, (source, target), strict=True))
         self.probes = {side: self.swatches[side].take(slice(PROBES)) for side in SIDES}
@@ -97,40 +96,69 @@ class _Search:
 
     def best_chain(self) -> Chain:
         chain: Chain = ()
-        while len(chain) < MOST_CURVES and (left := self._misfit(chain)) > _price(1):
+        while len(chain) < MOST_CURVES and self._misfit(chain) > self.price(1):
             named = {retouch.curve.cause for retouch in chain}
             options = [
-                self._fit((*chain, Retouch(side, curve, (1.0,) * curve.factors)), len(chain))
+                self._fit((*chain, self._start(side, curve)), len(chain))
                 for curve in CURVES
                 for side in SIDES
                 if curve.cause not in named
             ]
 
-            def rank(option: Chain, left: float = left) -> float:
-                handicap = REVERSE_HANDICAP * (option[-1].side == "target")
-                return self.score(option) + handicap * (left - self._misfit(option))
-
-            longer = self._with_share(self._fit(min(options, key=rank), 0))
+            finalists = (
+                self._fit(option, 0) for option in sorted(options, key=self.score)[:FINALISTS]
+            )
+            longer = self._with_share(min(finalists, key=self.score))
             if self.score(longer) >= self.score(chain):
                 break
             chain = longer
         return chain
 
+    def price(self, factors: int) -> float:
+        """The drop in misfit that so many free numbers could buy by luck."""
+        freedom, images = max(1, factors), min(map(len, self.swatches.values()))
+        return freedom * float(stats.f.isf(FALSE_ALARM_RATE, freedom, images - 1))
+
     def score(self, chain: Chain) -> float:
         """Lower is better: what is left unexplained, and a price for each curve."""
-        return self._misfit(chain) + sum(_price(retouch.curve.factors) for retouch in chain)
+        return self._misfit(chain) + sum(self.price(retouch.curve.factors) for retouch in chain)
 
     def measured(self, chain: Chain) -> tuple[tuple[Retouch, Measure], ...]:
         """Each retouch with the measure that shows it best, once the others are applied."""
-        measures = []
+        measured = []
         for retouch in chain:
             others = tuple(other for other in chain if other is not retouch)
-            measures.append(self.measure(others, self._left(others) - self._left(chain)))
-        return tuple(zip(chain, measures, strict=True))
+            measure = self.measure(others, self._left(others) - self._left(chain))
+            measured.append((self._forward(retouch, others), measure))
+        return tuple(measured)
+
+    def _forward(self, retouch: Retouch, others: Chain) -> Retouch:
+        """The same cause as a change to the source if one will do, as only that can be costed."""
+        if retouch.side == "source":
+            return retouch
+        starts = (
+            self._start("source", curve) for curve in CURVES if curve.cause == retouch.curve.cause
+        )
+        fits = (self._fit((*others, start), len(others)) for start in starts)
+        forward = self._with_share(min(fits, key=self._misfit))
+        before = self._misfit(others)
+        gain, best_gain = (before - self._misfit(chain) for chain in (forward, (*others, retouch)))
+        return forward[-1] if gain > FORWARD_FIT * best_gain else retouch
 
     def measure(self, chain: Chain, change: Floats) -> Measure:
         direction = self.whiten.T @ self.whiten @ change
         return Measure(*(values @ direction for values in self._all_symptoms(chain)))
+
+    def _start(self, side: Side, curve: Curve) -> Retouch:
+        if curve.cause != "color_cast":
+            return Retouch(side, curve, (1.0,) * curve.factors)
+        # Clipping puts a kink at "no cast", which would stall the fit: start from the mean colours.
+        own, other = (
+            self.swatches[one].colors[:, :, self.regions].mean(axis=(1, 2, 3)) + 1
+            for one in (side, other_side(side))
+        )
+        gains = other / own
+        return Retouch(side, curve, tuple((gains[::2] / gains[1]).clip(*FACTOR_RANGE).tolist()))
 
     def _symptoms(self, swatches: Swatches) -> Floats:
         part = replace(swatches, colors=swatches.colors[:, :, self.regions])
@@ -180,10 +208,10 @@ class _Search:
             self._fit((*chain[:-1], replace(chain[-1], share=share)), len(chain) - 1)
             for share in SHARES
         ]
-        if chain[-1].curve.factors == 0:
-            return min([chain, *parts], key=self._misfit)
-        best = min(parts, key=self._distance)
-        return best if self._distance(best) < PART_ADVANTAGE * self._distance(chain) else chain
+        # With no factor to trade against the share, the means alone settle it.
+        error = self._distance if chain[-1].curve.factors else self._misfit
+        best = min(parts, key=error)
+        return best if error(best) < PART_ADVANTAGE * error(chain) else chain
 
     def _distance(self, chain: Chain) -> float:
         """Between the two sides' whole distributions of each symptom, not only their means."""
