@@ -18,9 +18,9 @@ def familiarity_threshold(cosines: Tensor, held_out: Tensor) -> Tensor:
     An item as close to a class as the source's `held_out` items are is never flagged.
     """
     best, rival = cosines.topk(2, dim=1).values.clamp(-1, 1).unbind(dim=1)
+    threshold = rival.quantile(_RIVAL_QUANTILE)
+    if not len(held_out):
+        return threshold
     near, typical = best.acos().quantile(torch.tensor([0.25, 0.5]))
     fence = (typical + _FENCE_QUARTILE_GAPS * (typical - near)).clamp(max=math.pi).cos()
-    threshold = torch.maximum(rival.quantile(_RIVAL_QUANTILE), fence)
-    if len(held_out):
-        return threshold.minimum(held_out.amax(dim=1).quantile(_MOST_SOURCE_FLAGGED))
-    return rival.quantile(_RIVAL_QUANTILE)
+    return threshold.maximum(fence).minimum(held_out.amax(dim=1).quantile(_MOST_SOURCE_FLAGGED))
