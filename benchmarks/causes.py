@@ -52,7 +52,8 @@ class Trial:
 class Outcome:
     trial: Trial
     named: list[str]
-    cost_errors: dict[str, tuple[float, float]]  # model: (predicted loss, true loss)
+    # For each model: the true loss, and the loss predicted from other images and from the same.
+    losses: dict[str, tuple[float, float, float]]
     seconds: float
 
 
@@ -161,10 +162,10 @@ def run_trial(trial, *, data, images, device):
     causes = {cause.name: cause for cause in name_causes(*samples, seed=trial.seed)}
     seconds = time.process_time() - start
 
-    errors = {}
+    losses = {}
     if len(trial.plantings) == len(looks) == 1 and looks[0].cause in causes:
-        held = pick(clean, held_out)
-        masks = object_masks(held["patches"], held["pixels"])
+        tested = [(rows, pick(clean, rows)) for rows in (held_out, target_rows)]
+        masks = [object_masks(views["patches"], views["pixels"]) for _, views in tested]
         for model in MODELS:
             features = clean_features(data, trial.base, model, device)
             decide = fit_classifier(features[source_rows], labels[source_rows])
@@ -172,16 +173,19 @@ def run_trial(trial, *, data, images, device):
             def classify(pixels, model=model, decide=decide):
                 return decide(embed(pixels, model, device))
 
-            cost = cause_cost(
-                causes[looks[0].cause],
-                *(held["pixels"], masks, labels[held_out], classify),
-                clean_predictions=decide(features[held_out]),
-            )
+            costs = [
+                cause_cost(
+                    causes[looks[0].cause],
+                    *(views["pixels"], mask, labels[rows], classify),
+                    clean_predictions=decide(features[rows]),
+                )
+                for (rows, views), mask in zip(tested, masks, strict=True)
+            ]
             before = np.mean(decide(features[target_rows]) == labels[target_rows])
             after = np.mean(classify(target["pixels"]) == labels[target_rows])
-            if cost:
-                errors[model] = (cost.lost, before - after)
-    return Outcome(trial, list(causes), errors, seconds)
+            if all(costs):
+                losses[model] = (before - after, *(cost.lost for cost in costs))
+    return Outcome(trial, list(causes), losses, seconds)
 
 
 @cache
@@ -224,9 +228,10 @@ def summary(name, outcomes):
     alone = [set(o.named) == {p.cause for p in o.trial.plantings} for o in outcomes]
     row = [name, tally([is_right(outcome) for outcome in outcomes]), tally(alone)]
     for model in MODELS:
-        losses = 100 * np.array([o.cost_errors[model] for o in outcomes if model in o.cost_errors])
+        losses = 100 * np.array([o.losses[model] for o in outcomes if model in o.losses])
         if len(losses):
-            row.append(f"{np.abs(np.diff(losses)).mean():.1f} of {losses[:, 1].mean():.1f}")
+            other, same = np.abs(losses[:, 1:] - losses[:, :1]).mean(axis=0)
+            row.append(f"{losses[:, 0].mean():.1f} / {other:.1f} / {same:.1f}")
         else:
             row.append("-")
     return row
@@ -254,9 +259,9 @@ def report(outcomes):
         summary("**two causes: both in the top three**", kinds[2]),
         summary("**no cause: none named**", kinds[0]),
     ]
-    costs = [f"Cost error of true loss, {model}" for model in MODELS]
+    costs = [f"{model}: true loss / error / error on the same images" for model in MODELS]
     print_table(["Planted", "Right", "Nothing else named", *costs], rows)
-    costed = sum(bool(outcome.cost_errors) for outcome in outcomes)
+    costed = sum(bool(outcome.losses) for outcome in outcomes)
     seconds = np.median([outcome.seconds for outcome in outcomes])
     print(f"\n{costed} trials had a cost. Median time to name the causes: {seconds:.1f} CPU s.")
     misses = (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,6 +15,8 @@ from rootshift.diagnosis.causes.records import Cause, Sample, Simulation, other_
 
 STEP = 2  # edges are sought at half size
 FAINT_EDGE = 3.0  # grey levels; any stronger edge has one vote, so that no image can dominate
+UNSIGNED_WEIGHT = 0.5
+SPARSE = 0.12  # the largest share of the cells that a border's edge can take
 LEAST_Z = 5.5
 LEAST_AGREEMENT = 0.15
 LEAST_CELLS = 12
@@ -47,7 +50,7 @@ class Marking:
 
 
 def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
-    votes = [in_batches(_edge_votes, side.pixels) for side in (source, target)]  # [n, h, w, 3]
+    votes = [in_batches(_edge_votes, side.pixels) for side in (source, target)]  # [n, h, w, 4]
     means = [vote.mean(axis=0) for vote in votes]
     gap = means[1] - means[0]
     # The variance if the sides were one, which stays honest when a few images agree by chance.
@@ -55,6 +58,10 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     error = np.sqrt(power / (len(source) * len(target)))
     differs = np.abs(gap) > np.maximum(LEAST_Z * error, LEAST_AGREEMENT)
     only_in = [differs & (np.abs(own) > 3 * np.abs(other)) for own, other in (means, means[::-1])]
+    for found in only_in:
+        # Pixelation and JPEG blocks make unsigned edges too, all over the image.
+        unsigned = found[..., -1]
+        unsigned &= unsigned.mean() < SPARSE and _covered_sides(_region(unsigned)) == 4
     in_target = only_in[1].sum() >= only_in[0].sum()
     edges = only_in[int(in_target)]
     if edges.any(axis=2).sum() < LEAST_CELLS:
@@ -69,22 +76,24 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     carriers = np.argsort(-presence.of(other_side(side)))[: max(2, round(share * len(marked)))]
     gain, ink = _blend(clean.pixels, marked.pixels[carriers], region)
 
-    rims = np.array([rim.mean() for rim in (region[0], region[-1], region[:, 0], region[:, -1])])
-    is_border = bool((rims > WHOLE_RIM).sum() >= 2)
-    what = "a border" if is_border else f"a stamp or watermark {_place(region)}"
+    covered = _covered_sides(region)
+    what = "a border" if covered >= 2 else f"a stamp or watermark {_place(region)}"
     direction = (
         f"the target has {what}" if in_target else f"the target lacks the source's {what[2:]}"
     )
     simulation = Overlay(side, gain, ink, share)
     cause = measured_cause("overlay", direction, presence, (source, target), simulation)
     inside = np.sqrt(1 - region.mean()) + MARGIN * STEP * 2 / len(region)
-    picture_scale = float(inside) if (rims > WHOLE_RIM).all() else 1.0
+    picture_scale = float(inside) if covered == 4 else 1.0
     return Marking(cause, {"source": region, "target": region}, picture_scale)
 
 
 def _edge_votes(images: Tensor) -> Tensor:
     small = box_mean(images, STEP, stride=STEP)
     votes = (_above_surroundings(small, 1) / FAINT_EDGE).clamp(-1, 1)
+    # A mid-grey border is as often lighter as darker than the picture, yet always makes an edge.
+    votes = torch.cat([votes, UNSIGNED_WEIGHT * votes.abs().mean(dim=1, keepdim=True)], dim=1)
+    votes = votes.contiguous(memory_format=torch.channels_last)
     # Lopsided noise, such as dark specks on white, tilts all votes one way. An edge has two sides.
     return _above_surroundings(votes, 2).permute(0, 2, 3, 1)
 
@@ -101,6 +110,11 @@ def _region(edges: Flags) -> Flags:
     closeness = np.minimum(np.arange(len(edges)), np.arange(len(edges))[::-1])
     weights = np.minimum.outer(closeness, closeness) ** 2
     return parts != 1 + np.argmax(ndimage.sum_labels(weights, parts, range(1, max(count, 1) + 1)))
+
+
+def _covered_sides(region: Flags) -> int:
+    rims = (region[0], region[-1], region[:, 0], region[:, -1])
+    return sum(bool(rim.mean() > WHOLE_RIM) for rim in rims)
 
 
 def _blend(clean: Pixels, marked: Pixels, region: Flags) -> tuple[Floats, Floats]:

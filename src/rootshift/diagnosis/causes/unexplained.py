@@ -28,11 +28,12 @@ def unexplained_share(
     """The squared distance between mean features that remains, over what it was.
 
     `alike` holds the rows of each side that show the same classes in the same amounts.
-    What sampling alone would leave is not counted, so with no gap the result is 0.
+    What sampling alone would leave is not counted. With no cause, whatever shift there is
+    is unexplained, and the result is 1.
     """
-    features = [normalize(side.pooled.astype(float)) for side in sides]
-    if min(map(len, alike)) < 2:
+    if not causes or min(map(len, alike)) < 2:
         return 1.0
+    features = [normalize(side.pooled.astype(float)) for side in sides]
     source, target = (values[rows] for values, rows in zip(features, alike, strict=True))
     terms = [target, -source]  # The gap is the sum of the terms' means.
     moves = []
@@ -52,7 +53,7 @@ def unexplained_share(
     if left <= STANDARD_ERRORS * error:
         return 0.0
     whole, _ = _squared_gap([features[1], -features[0]])
-    return left / max(whole, left) if causes else 1.0
+    return left / max(whole, left)
 
 
 def _squared_gap(terms: list[Floats]) -> tuple[float, float]:
