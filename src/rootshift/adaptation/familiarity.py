@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 _RIVAL_QUANTILE = 0.75
-_FENCE_QUARTILE_GAPS = 4.5  # Three standard deviations of a normal distribution.
+# The fence is set from the closest items, which strangers cannot move. For a normal distribution
+# it lies three standard deviations from the mean.
+_CLOSEST_QUANTILES = (0.05, 0.25)
+_FENCE_GAPS = 3.8
 _MOST_SOURCE_FLAGGED = 0.05
 
 
@@ -21,6 +24,6 @@ def familiarity_threshold(cosines: Tensor, held_out: Tensor) -> Tensor:
     threshold = rival.quantile(_RIVAL_QUANTILE)
     if not len(held_out):
         return threshold
-    near, typical = best.acos().quantile(torch.tensor([0.25, 0.5]))
-    fence = (typical + _FENCE_QUARTILE_GAPS * (typical - near)).clamp(max=math.pi).cos()
+    nearest, near = best.acos().quantile(torch.tensor(_CLOSEST_QUANTILES))
+    fence = (near + _FENCE_GAPS * (near - nearest)).clamp(max=math.pi).cos()
     return threshold.maximum(fence).minimum(held_out.amax(dim=1).quantile(_MOST_SOURCE_FLAGGED))

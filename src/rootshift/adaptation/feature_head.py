@@ -11,7 +11,9 @@ from rootshift.adaptation.neighbours import Memory
 from rootshift.adaptation.prototypes import Classifier, Scaling
 from rootshift.aliases import Side
 
-_CLASS_WEIGHT = 0.9  # In the embedding, against 1 for looks.
+# In the embedding, a query commits to its likeliest class, and a gallery item stays within reach
+# of its other possible ones.
+_PROFILE_POWERS: dict[Side, float] = {"source": 0.85, "target": 1.2}
 
 
 class Readout(NamedTuple):
@@ -68,8 +70,7 @@ class FeatureHead(Head):
         source, target = self.source.get(), self.target.get()
         classifier = source if side == "source" else target
         directions = classifier.directions(self.scaling.get().apply(features))
-        cosines = classifier.cosines(directions)
-        probabilities = classifier.logits(cosines).softmax(dim=1)
+        probabilities = classifier.logits(classifier.cosines(directions)).softmax(dim=1)
         if side == "source":
             # Classes without labels are only found across the gap if both sides describe them
             # in much the same terms.
@@ -82,6 +83,7 @@ class FeatureHead(Head):
             profile, readout = probabilities, self.target_readout.get()
         return Answers(
             temper(probabilities, readout.power),
-            torch.cat([directions, _CLASS_WEIGHT * profile.sqrt()], dim=1),
-            cosines.amax(dim=1) < readout.threshold,
+            torch.cat([directions, temper(profile, _PROFILE_POWERS[side]).sqrt()], dim=1),
+            # The target's prototypes would hide an unknown class that they have moved toward.
+            source.cosines(directions).amax(dim=1) < readout.threshold,
         )

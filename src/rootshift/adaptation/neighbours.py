@@ -20,6 +20,7 @@ _FADE = 0.1  # Of that ramp: where the last of an item's own neighbours fade too
 _NARROWEST_RAMP = 1e-4  # Well above the rounding error of a cosine.
 _STRONGEST_PULL = 0.8
 _SPREADING_STEPS = 10
+_LEAST_DIVERSITY = 1e-3
 _ROWS_AT_ONCE = 1024
 
 
@@ -36,6 +37,11 @@ class Links(NamedTuple):
         """The share of the links' weight that joins items with the same guess."""
         same = guesses[self.others] == guesses[:, None]
         return (self.weights * same).sum() / self.weights.sum().clamp(min=TINY)
+
+    def coherence(self, guesses: Tensor) -> float:
+        """Agreement on a scale where chance is 0 and always is 1."""
+        chance = (guesses.bincount() / len(guesses)).square().sum()
+        return float((self.agreement(guesses) - chance) / (1 - chance).clamp(min=_LEAST_DIVERSITY))
 
 
 class Memory(NamedTuple):

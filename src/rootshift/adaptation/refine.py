@@ -9,7 +9,7 @@ from torch import Tensor
 from rootshift.adaptation.baseline import source_only_head
 from rootshift.adaptation.calibration import fit_power, temper
 from rootshift.adaptation.class_mix import share_a_mix
-from rootshift.adaptation.estimate import Reference, estimate_accuracy
+from rootshift.adaptation.estimate import Reference
 from rootshift.adaptation.familiarity import familiarity_threshold
 from rootshift.adaptation.feature_head import FeatureHead, Readout
 from rootshift.adaptation.model import answer_in_blocks
@@ -49,10 +49,11 @@ def refine(
     rows = _sample_by_content(target, seed)
     sample = target[rows].float()
     points = fit.scaling.apply(sample.unique(dim=0))
-    before = answer_in_blocks(baseline, sample, "target").probabilities
+    unadapted = answer_in_blocks(baseline, sample, "target")
+    before = unadapted.probabilities
 
     def keep_baseline(why: str, *, unshifted: bool = False) -> Refinement:
-        reference = Reference.of_source_only(rows, before, unshifted=unshifted)
+        reference = Reference.of_source_only(rows, unadapted, unshifted=unshifted)
         reason = f"Kept the source-only model: {why}."
         return Refinement(baseline, baseline, False, reason, _class_mix(before), reference)
 
@@ -67,18 +68,16 @@ def refine(
     if moved.coherence < _LEAST_COHERENCE:
         return keep_baseline("the target's items do not gather around the source's classes")
 
+    centred = moved.target._replace(prototypes=moved.source.prototypes)
+    cosines = centred.cosines(centred.directions(fit.scaling.apply(sample)))
     head = _adapted_head(fit, moved, baseline)
     after = answer_in_blocks(head, sample, "target").probabilities
     if _collapses(before, after):
         return keep_baseline("adapting would put nearly every item in one class")
-    reference = Reference.of_both(rows, before, after)
-    for model, probabilities in ((baseline, before), (head, after)):
-        predicted = torch.full((len(target),), -1).index_put((rows,), probabilities.argmax(dim=1))
-        power = fit_power(probabilities, estimate_accuracy(predicted, reference).accuracy)
-        classifier = model.target.get()
-        cosines = classifier.cosines(classifier.directions(points))
-        threshold = familiarity_threshold(cosines, fit.held_out.cosines)
-        model.target_readout.set(Readout(power, threshold))
+    reference = Reference.of_stages(rows, before, centred.logits(cosines).softmax(dim=1), after)
+    uncentred = fit.classifier.cosines(fit.classifier.directions(points))
+    baseline.target_readout.set(_readout(before, uncentred, fit, reference))
+    head.target_readout.set(_readout(after, cosines, fit, reference))
     difference = "class mix differs" if same_look else "features differ"
     reason = f"Adapted: the target's {difference} from the source's."
     return Refinement(baseline, head, True, reason, _class_mix(after), reference)
@@ -100,6 +99,15 @@ def _collapses(before: Tensor, after: Tensor) -> bool:
 
 def _class_mix(probabilities: Tensor) -> Tensor:
     return temper(probabilities, _MIX_POWER).mean(dim=0)
+
+
+def _readout(
+    probabilities: Tensor, cosines: Tensor, fit: SourceFit, reference: Reference
+) -> Readout:
+    """Confidences that average to the estimated accuracy, and a flag that allows for the shift."""
+    accuracy = reference.accuracy(probabilities.argmax(dim=1))
+    threshold = familiarity_threshold(cosines, fit.held_out.cosines)
+    return Readout(fit_power(probabilities, accuracy), threshold)
 
 
 def _adapted_head(fit: SourceFit, moved: TargetFit, baseline: FeatureHead) -> FeatureHead:

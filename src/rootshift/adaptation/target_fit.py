@@ -30,7 +30,7 @@ class TargetFit:
     memory: Memory
     displacement: float  # Of the class means, squared, in units of a class's own variance.
     offset: float  # Of the whole target, squared, in units of what chance alone would give.
-    coherence: float  # How often neighbours get the same class: 0 by chance, 1 always.
+    coherence: float  # Of the classes that items get before the prototypes move.
 
 
 def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
@@ -49,6 +49,10 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
     # The offset and the mix settle first, before any class can claim its neighbours' items.
     for _ in range(_ROUNDS):
         beliefs = _logits(_centred(source, points, beliefs), points).softmax(dim=1)
+    # In the source's own space: one fitted to the neighbours would make even noise look coherent.
+    guesses = _logits(_centred(original, points, beliefs), points).argmax(dim=1)
+    coherence = graph.links.coherence(guesses)
+
     target = _centred(source, points, beliefs)
     graph = Graph.of(target.directions(points), classes)
     typicality = _typicality(target.cosines(graph.directions))
@@ -64,7 +68,6 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
     logits = _logits(target, points)
     bias = target_bias(logits, beliefs.sum(dim=0), fit.mix, lean=1.0)
     graph = Graph.of(target.directions(points), classes)
-    agreement = float(graph.links.agreement(logits.argmax(dim=1)))
     return TargetFit(
         source=source._replace(bias=fit.classifier.bias),
         target=target._replace(bias=bias),
@@ -72,7 +75,7 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
         memory=graph.smooth((logits + bias).softmax(dim=1)),
         displacement=displacement,
         offset=_offset(source, points, beliefs.mean(dim=0), counts, variance),
-        coherence=(agreement * classes - 1) / (classes - 1),
+        coherence=coherence,
     )
 
 
