@@ -83,7 +83,7 @@ def test_the_adaptation_terms_close_a_planted_gap():
             (source, labels), target, preset="paper", steps=300, batch_size=32, **settings
         )
         accuracies.append(np.mean(np.array(adapted.predictions.labels, int) == labels))
-    assert accuracies[1] > max(0.95, accuracies[0] + 0.05)
+    assert accuracies[1] > max(0.9, accuracies[0] + 0.3)
 
 
 def test_augmentation_treats_an_items_views_alike():

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rootshift.adaptation.model import answer_in_blocks
 from rootshift.adaptation.problem import Fit, Problem
-from rootshift.adaptation.refine import Refinement, refine
+from rootshift.adaptation.refine import refine
 from rootshift.adaptation.training.batches import batches_for
 from rootshift.adaptation.training.loop import Learner, Trainer
 from rootshift.adaptation.training.losses import CrossEntropy, Distillation, NuclearNorm
 from rootshift.adaptation.training.settings import Schedule, Training
+from rootshift.adaptation.training.teacher import teacher_beliefs
 from rootshift.errors import RootshiftError
 
 _ON_ACCELERATOR = Schedule(
@@ -55,7 +55,7 @@ def fit_finetune(problem: Problem, training: Training) -> Fit:
     if schedule.train == "head":
         raise RootshiftError("finetune trains the backbone; for the head alone, use refine")
     batches = batches_for(problem, encoder, schedule.train)
-    distillation = Distillation(_beliefs(problem.refinement, problem.target.features))
+    distillation = Distillation(teacher_beliefs(problem.refinement, problem.target.features))
     nuclear = NuclearNorm(
         problem.refinement.class_mix.float(), weight=_NUCLEAR_WEIGHT / schedule.batch_size
     )
@@ -69,21 +69,13 @@ def fit_finetune(problem: Problem, training: Training) -> Fit:
             source, target = trainer.features("source"), trainer.features("target")
             teacher = refine(source, batches.labels.cpu(), target, seed=problem.seed)
             beliefs = distillation.beliefs
-            beliefs[batches.rows["target"]] = _beliefs(teacher, target).to(beliefs.device)
+            beliefs[batches.rows["target"]] = teacher_beliefs(teacher, target).to(beliefs.device)
 
     trainer.run(identity="finetune", before_step=renew_teacher)
     learner.cpu()
     head = problem.with_encoder(encoder).refinement.head
     reason = f"Trained {schedule.trained_part} for {schedule.steps:,} steps, then refined."
     return Fit(encoder, head, True, reason, tuple(batches.notes))
-
-
-def _beliefs(teacher: Refinement, target: Tensor) -> Tensor:
-    """The teacher's class for each item, counting as much as it is sure, and not if unfamiliar."""
-    answers = answer_in_blocks(teacher.head, target, "target")
-    confidence, guesses = answers.probabilities.max(dim=1)
-    weights = confidence.square() * ~answers.unfamiliar
-    return F.one_hot(guesses, answers.probabilities.shape[1]) * weights[:, None]
 
 
 def _initial_classifier(problem: Problem, beliefs: Tensor) -> _CosineClassifier:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,15 @@ from rootshift.adaptation.network_head import WIDTH, NetworkHead
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.training.batches import Batches, batches_for
 from rootshift.adaptation.training.loop import Learner, Trainer, diverged
-from rootshift.adaptation.training.losses import Adversarial, CenterLoss, CrossEntropy, NuclearNorm
+from rootshift.adaptation.training.losses import (
+    Adversarial,
+    CenterLoss,
+    CrossEntropy,
+    Distillation,
+    NuclearNorm,
+)
 from rootshift.adaptation.training.settings import Part, Schedule, Training
+from rootshift.adaptation.training.teacher import teacher_beliefs
 from rootshift.encoders.backbones import LENET
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.stages import has_weights
@@ -42,30 +49,41 @@ _STEPS_TO_LEARN = 100
 _WARM_UP_DIVISOR = 4
 
 
+class NetworkRun(NamedTuple):
+    trainer: Trainer
+    encoder: Encoder | None
+    head: NetworkHead
+
+
 def fit_network(problem: Problem, training: Training) -> Fit:
+    trainer, encoder, head = network_trainer(problem, training)
+    trainer.run(identity=training)
+    source, schedule = trainer.features("source"), trainer.schedule
+    trainer.learner.cpu()
+    _describe_source(head.eval(), source, trainer.batches, schedule)
+    reason = (
+        f"Trained {schedule.trained_part} for {schedule.steps:,} steps "
+        f"on {'both collections' if training.uses_target else 'the source alone'}."
+    )
+    return Fit(encoder, head, training.uses_target, reason, tuple(trainer.batches.notes))
+
+
+def network_trainer(problem: Problem, training: Training) -> NetworkRun:
     has_views = _has_views(problem)
     schedule = _schedule(problem, training, has_views=has_views)
-    start = problem.untrained or problem.encoder
-    encoder = problem.encoder if schedule.train == "head" else copy.deepcopy(start)
-    if encoder and has_views and schedule.train != "head":
-        encoder.spec = replace(encoder.spec, stages_per_view=_view_pool_place(encoder))
+    trained = None
+    if schedule.train != "head":
+        trained = copy.deepcopy(problem.untrained or problem.encoder)
+    if trained and has_views:
+        trained.spec = replace(trained.spec, stages_per_view=_view_pool_place(trained))
+    encoder = trained or problem.encoder
     batches = batches_for(problem, encoder, schedule.train)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(problem.seed)
         head = NetworkHead(features=problem.source.features.shape[1], classes=problem.class_count)
         terms = _terms(problem, training)
-    learner = Learner(None if schedule.train == "head" else encoder, batches.start, head.bottleneck)
-    trainer = Trainer(problem, learner, terms, batches, schedule)
-    trainer.run(identity=training)
-    source = trainer.features("source")
-    learner.cpu()
-    _describe_source(head.eval(), source, batches, schedule)
-    adapted = len(terms) > 1
-    reason = (
-        f"Trained {schedule.trained_part} for {schedule.steps:,} steps "
-        f"on {'both collections' if adapted else 'the source alone'}."
-    )
-    return Fit(encoder, head, adapted, reason, tuple(batches.notes))
+    learner = Learner(trained, batches.start, head.bottleneck)
+    return NetworkRun(Trainer(problem, learner, terms, batches, schedule), encoder, head)
 
 
 def with_usable_features(problem: Problem, training: Training) -> Problem:
@@ -128,10 +146,12 @@ def _view_pool_place(encoder: Encoder) -> int:
 def _terms(problem: Problem, training: Training) -> list[nn.Module]:
     classes = problem.class_count
     mix, importance = torch.full((classes,), 1 / classes), torch.ones(classes)
-    if training.preset != "paper" and (training.nuclear or training.adversary != "none"):
+    terms: list[nn.Module] = [CrossEntropy()]
+    if training.uses_target and training.preset != "paper":
+        beliefs = teacher_beliefs(problem.refinement, problem.target.features)
+        terms.append(Distillation(beliefs, fades=True))
         mix = problem.refinement.class_mix.float()
         importance = mix / (problem.labels.bincount() / len(problem.labels))
-    terms: list[nn.Module] = [CrossEntropy()]
     if training.adversary != "none":
         terms.append(Adversarial(WIDTH, importance, conditional=training.adversary == "cdan"))
     if training.source_center or training.target_center:

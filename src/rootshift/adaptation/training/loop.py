@@ -75,17 +75,17 @@ class Trainer:
         batches: Batches,
         schedule: Schedule,
     ) -> None:
-        self._problem, self._batches, self._schedule = problem, batches, schedule
-        self._learner, self._terms = learner, nn.ModuleList(terms)
+        self._problem, self.batches, self.schedule = problem, batches, schedule
+        self.learner, self._terms = learner, nn.ModuleList(terms)
         self._state = nn.ModuleList([learner, self._terms])
         self._state.to(problem.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimiser = self._make_optimiser()
 
     def run(self, *, identity: object, before_step: Callable[[int], None] | None = None) -> None:
         """Train. `identity` is whatever sets the terms apart besides their state."""
-        problem, steps, cache = self._problem, self._schedule.steps, Cache()
+        problem, steps, cache = self._problem, self.schedule.steps, Cache()
         data = problem.source.digests, problem.labels.tolist(), problem.target.digests
-        key = cache_key(weights_digest(self._state), self._schedule, identity, data, problem.seed)
+        key = cache_key(weights_digest(self._state), self.schedule, identity, data, problem.seed)
         done = self._resume(cache.get(key))
         saved_at = time.monotonic()
         device = problem.runtime.device
@@ -109,20 +109,20 @@ class Trainer:
                     saved_at = time.monotonic()
         cache.discard(key)
         self._optimiser.zero_grad()
-        self._learner.eval()
+        self.learner.eval()
 
     def step(self, number: int) -> Tensor:
         seed = int(np.random.SeedSequence([self._problem.seed, number]).generate_state(1)[0])
         generator = torch.manual_seed(seed)  # The global one, which dropout draws from too.
-        progress = number / self._schedule.steps
+        progress = number / self.schedule.steps
         for group in self._optimiser.param_groups:
             group["lr"] = group["initial_lr"] * self._rate_factor(progress)
-        batch = self._batches.draw(self._schedule.batch_size, generator)
-        if not self._learner.training:
-            self._learner.train()
+        batch = self.batches.draw(self.schedule.batch_size, generator)
+        if not self.learner.training:
+            self.learner.train()
         with self._problem.runtime.autocast():
-            features = self._learner.features(batch.inputs)
-        embedding, logits = self._learner.classifier(features.float())
+            features = self.learner.features(batch.inputs)
+        embedding, logits = self.learner.classifier(features.float())
         outputs = Outputs._make(
             (*embedding.chunk(2), *logits.chunk(2), batch.labels, batch.target_rows, progress)
         )
@@ -135,18 +135,18 @@ class Trainer:
     @torch.no_grad()
     def features(self, side: Side) -> Tensor:
         """The present features of the items that training draws on, without augmentation."""
-        self._learner.eval()
-        inputs = self._batches.unchanged(side, 2 * self._schedule.batch_size)
+        self.learner.eval()
+        inputs = self.batches.unchanged(side, 2 * self.schedule.batch_size)
         with self._problem.runtime.autocast():
-            features = torch.cat([self._learner.features(batch).float() for batch in inputs])
+            features = torch.cat([self.learner.features(batch).float() for batch in inputs])
         if not features.isfinite().all():
             raise diverged("the features are not finite")
         return features.cpu()
 
     def _make_optimiser(self) -> torch.optim.Optimizer:
-        schedule, backbone = self._schedule, self._learner.backbone_parameters()
-        self._learner.requires_grad_(False).eval()
-        head = [*self._learner.classifier.parameters(), *self._terms.parameters()]
+        schedule, backbone = self.schedule, self.learner.backbone_parameters()
+        self.learner.requires_grad_(False).eval()
+        head = [*self.learner.classifier.parameters(), *self._terms.parameters()]
         groups: list[dict[str, Any]] = [
             {"params": [p.requires_grad_() for p in parameters], "initial_lr": rate}
             for parameters, rate in ((backbone, schedule.backbone_rate), (head, schedule.head_rate))
@@ -157,7 +157,7 @@ class Trainer:
         return torch.optim.AdamW(groups, fused=True)
 
     def _rate_factor(self, progress: float) -> float:
-        if self._schedule.optimiser == "sgd":
+        if self.schedule.optimiser == "sgd":
             # The decay of DANN and CDAN, brought to rest because the last step is the result.
             return (1 + 10 * progress) ** -0.75 * min((1 - progress) / _COOL_DOWN, 1)
         return min(progress / _WARM_UP + 0.01, 1) * (1 + math.cos(math.pi * progress)) / 2

@@ -135,14 +135,17 @@ class NuclearNorm(nn.Module):
 class Distillation(nn.Module):
     """Cross-entropy toward a teacher's beliefs about each target item, `[items, classes]`.
 
-    A row that sums to less than 1 counts for that much less.
+    A row that sums to less than 1 counts for that much less. With `fades`, the term is gone by
+    the middle of the run: the teacher gives a safe start, and no ceiling.
     """
 
     beliefs: Tensor
 
-    def __init__(self, beliefs: Tensor) -> None:
+    def __init__(self, beliefs: Tensor, *, fades: bool = False) -> None:
         super().__init__()
+        self.fades = fades
         self.register_buffer("beliefs", beliefs)
 
     def forward(self, outputs: Outputs) -> Tensor:
-        return F.cross_entropy(outputs.target_logits, self.beliefs[outputs.target_rows])
+        weight = max(0, 1 - 2 * outputs.progress) if self.fades else 1
+        return weight * F.cross_entropy(outputs.target_logits, self.beliefs[outputs.target_rows])

@@ -27,6 +27,10 @@ class Training:
     target_center: float = 0.01
     nuclear: float = 0.01
 
+    @property
+    def uses_target(self) -> bool:
+        return bool(self.nuclear or self.target_center or self.adversary != "none")
+
     def __post_init__(self) -> None:
         for name, kind in (("preset", Preset), ("train", Part), ("adversary", Adversary)):
             if getattr(self, name) not in (None, *get_args(kind)):
