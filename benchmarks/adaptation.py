@@ -17,7 +17,8 @@ SETTINGS = (
     *("no shift", "20:1 source", "unknown classes"),
 )
 ESTIMATED = ("full", "20:1", "partial")
-NEAR_DUPLICATE_COSINE = 0.9
+# Any two digits are close to a photo backbone: at 0.9 nearly all of them chain into one group.
+PHOTO_DUPLICATE_COSINE, DIGIT_DUPLICATE_COSINE = 0.9, 0.98
 CONFIDENCE_BINS = 10
 
 
@@ -103,7 +104,8 @@ def _judged(outcome, model):
 def gains_on_halves(args, task):
     """The gain on each half of the target when adapted on it, and when adapted on the other."""
     source, target = cases.case(args, task, "full", 0)
-    count, groups = connected_components(target.unit @ target.unit.T > NEAR_DUPLICATE_COSINE)
+    close = DIGIT_DUPLICATE_COSINE if task in cases.DIGIT_TASKS else PHOTO_DUPLICATE_COSINE
+    count, groups = connected_components(target.unit @ target.unit.T > close)
     in_first = np.zeros(len(groups), bool)
     order = np.random.default_rng(0).permutation(count)
     for place, group in enumerate(order[np.argsort(-np.bincount(groups)[order], kind="stable")]):

@@ -21,6 +21,7 @@ MOST_TARGET_ITEMS = 10_000  # A larger target is sampled, which bounds time, mem
 _LEAST_DISPLACEMENT = 0.1
 _LEAST_OFFSET = 3.0
 _LEAST_COHERENCE = 0.15
+_LEAST_CLOSENESS = 0.8  # Of the source's.
 _COLLAPSED_SHARE = 0.9
 _COLLAPSING_GROWTH = 0.1
 _MIX_POWER = 2.0  # Unsharpened, many small doubts add up to a share for an absent class.
@@ -65,7 +66,7 @@ def refine(
     same_look = moved.displacement < _LEAST_DISPLACEMENT and moved.offset < _LEAST_OFFSET
     if same_look and share_a_mix(before.sum(dim=0), fit.counts):
         return keep_baseline("the target's features are like the source's", unshifted=True)
-    if moved.coherence < _LEAST_COHERENCE:
+    if not _shows_classes(moved, fit):
         return keep_baseline("the target's items do not gather around the source's classes")
 
     centred = moved.target._replace(prototypes=moved.source.prototypes)
@@ -88,6 +89,12 @@ def _sample_by_content(target: Tensor, seed: int) -> Tensor:
     values = target.detach().float().contiguous().numpy()
     in_order = values.view(f"V{values[0].nbytes}")[:, 0].argsort()
     return torch.from_numpy(np.random.default_rng(seed).permutation(in_order)[:MOST_TARGET_ITEMS])
+
+
+def _shows_classes(moved: TargetFit, fit: SourceFit) -> bool:
+    """Either sign will do: with few items a class, neighbours say little."""
+    usual = fit.held_out.cosines.amax(dim=1).median()  # NaN, so no sign, with one item a class.
+    return moved.coherence >= _LEAST_COHERENCE or bool(moved.closeness >= _LEAST_CLOSENESS * usual)
 
 
 def _collapses(before: Tensor, after: Tensor) -> bool:

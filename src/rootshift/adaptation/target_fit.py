@@ -31,6 +31,7 @@ class TargetFit:
     displacement: float  # Of the class means, squared, in units of a class's own variance.
     offset: float  # Of the whole target, squared, in units of what chance alone would give.
     coherence: float  # Of the classes that items get before the prototypes move.
+    closeness: float  # A typical centred item's cosine to the nearest source prototype.
 
 
 def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
@@ -55,7 +56,8 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
 
     target = _centred(source, points, beliefs)
     graph = Graph.of(target.directions(points), classes)
-    typicality = _typicality(target.cosines(graph.directions))
+    nearest = target.cosines(graph.directions).amax(dim=1)
+    typicality = _typicality(nearest)
     for _ in range(_ROUNDS):
         logits = _logits(target, points)
         bias = target_bias(logits, beliefs.sum(dim=0), fit.mix, lean=_LEAN_WHILE_LEARNING)
@@ -76,6 +78,7 @@ def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
         displacement=displacement,
         offset=_offset(source, points, beliefs.mean(dim=0), counts, variance),
         coherence=coherence,
+        closeness=float(nearest.median()),
     )
 
 
@@ -112,10 +115,9 @@ def _centred(source: Classifier, points: Tensor, beliefs: Tensor) -> Classifier:
     return source._replace(origin=source.origin.lerp(points.mean(dim=0) - centre, diversity))
 
 
-def _typicality(cosines: Tensor) -> Tensor:
+def _typicality(nearest: Tensor) -> Tensor:
     """``[items]`` in 0..1. Items far from every class must not drag a prototype toward them."""
-    best = cosines.amax(dim=1)
-    return (best / best.quantile(_TYPICAL_QUANTILE).clamp(min=TINY)).clamp(0, 1).square()
+    return (nearest / nearest.quantile(_TYPICAL_QUANTILE).clamp(min=TINY)).clamp(0, 1).square()
 
 
 def _displacement(
