@@ -8,7 +8,13 @@ from benchmarks import adaptation_cases as cases
 from benchmarks.common import OFFICE_TASKS, in_parallel, print_table
 
 SETTINGS = ("full", "20:1", "partial")
-PEERS = ("CORAL", "SubspaceAlignment", "LinearOTMapping", "OTMapping", "OTLabelProp")
+PEERS = {
+    "CORAL": {},
+    "SubspaceAlignment": {"n_components": 100},  # Its default fails on the smaller targets.
+    "LinearOTMapping": {},
+    "OTMapping": {},
+    "OTLabelProp": {},
+}
 BASELINE = "no adaptation"
 SOURCE, TARGET, NO_LABEL = 1, -1, -1  # skada's codes
 
@@ -24,7 +30,7 @@ def accuracy(args, method, task, setting):
         predicted = SVC().fit(source.unit, labels).predict(target.unit)
     else:
         domains = np.repeat([SOURCE, TARGET], [len(labels), len(target.labels)])
-        peer = getattr(skada, method)().fit(
+        peer = getattr(skada, method)(**PEERS[method]).fit(
             np.concatenate([source.unit, target.unit]),
             np.concatenate([labels, np.full(len(target.labels), NO_LABEL)]),
             sample_domain=domains,
