@@ -54,6 +54,7 @@ def over_seeds(args, cases):
 
 def paper_rows(args, training):
     rows = SHAPE_ROWS if args.task == "shapes" else ROWS
+    rows = {name: rows[name] for name in args.only or rows}
     scores = over_seeds(args, [(replace(training, **change), "full") for change in rows.values()])
     print_table(
         ("Loss", *SCORES, "Lowest MAP"),
@@ -93,6 +94,7 @@ def main():
     parser = compute_parser(__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("parts", nargs="+", choices=("rows", "sweep", "grid", "safety"))
+    parser.add_argument("--only", nargs="+", help="names of rows")
     parser.add_argument("--backbone")
     parser.add_argument("--train", choices=("head", "last", "all"))
     parser.add_argument("--steps", type=int)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 
+from rootshift import __version__
 from rootshift.errors import RootshiftError
 
 if TYPE_CHECKING:
@@ -111,7 +112,8 @@ class Cache:
         return CacheUsage(str(self.folder), len(sizes), sum(sizes), self.limit_bytes)
 
     def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key[2:]}.npz"
+        name = cache_key(__version__, key)  # A new release may decode, render or train differently.
+        return self.folder / name[:2] / f"{name[2:]}.npz"
 
     def _entries(self) -> list[tuple[float, int, Path]]:
         """Last use, size and path of each entry. Other files in the folder are not ours."""

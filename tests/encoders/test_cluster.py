@@ -35,7 +35,7 @@ rootshift.render(scratch / "box.stl", scratch / "views", size=32, ray="local")
 family = psutil.Process().children(recursive=True) + [psutil.Process()]
 sockets = [c for c in psutil.net_connections("inet") if c.pid in {p.pid for p in family}]
 hosts = {end.ip.removeprefix("::ffff:") for c in sockets for end in (c.laddr, c.raddr) if end}
-servers = [p for p in family if any("dashboard.py" in part for part in p.cmdline())]
+servers = [p for p in family[:-1] if any("dashboard.py" in part for part in p.cmdline())]
 print(json.dumps({"same": same, "hosts": sorted(hosts), "servers": len(servers)}))
 """
 

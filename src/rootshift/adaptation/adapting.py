@@ -13,8 +13,8 @@ from rootshift.adaptation.estimate import (
     class_accuracy,
     estimate_accuracy,
 )
-from rootshift.adaptation.head import Answers, TemperedHead
-from rootshift.adaptation.model import Model, Predictions, answer_in_blocks
+from rootshift.adaptation.head import TemperedHead
+from rootshift.adaptation.model import Decisions, Model, Predictions, decide, embed
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.spot_check import MeasuredAccuracy, items_to_label
 from rootshift.data.collection import Collection, Skipped
@@ -135,19 +135,19 @@ def adapt_with(
     references = [problem.refinement.reference]
     if fit.extractor is not problem.encoder and isinstance(fit.extractor, Encoder):
         references.append(problem.refine_on(source, target).reference)
-    before = answer_in_blocks(problem.refinement.baseline, problem.target.features, "target")
-    after = answer_in_blocks(fit.head, target, "target")
-    old, new = before.probabilities.argmax(dim=1), after.probabilities.argmax(dim=1)
+    old = decide(problem.refinement.baseline, problem.target.features, "target").places
+    after = decide(fit.head, target, "target")
+    new = after.places
     estimates = Estimates(_estimate(old, references), _estimate(new, references))
     if isinstance(fit.head, TemperedHead):
         fit.head.calibrate(target, estimates.after.accuracy)
-        after = answer_in_blocks(fit.head, target, "target")
+        after = decide(fit.head, target, "target")
 
     classes, items = problem.source.collection.classes, problem.target.collection
     model = Model(method, classes, target.shape[1], fit.extractor, fit.head)
     places = {id(item): place for place, item in enumerate(target_order.items)}
     order = sorted(range(len(items)), key=lambda row: places[id(items.items[row])])
-    predictions = model.predictions(items.select(order), Answers(*(a[order] for a in after)))
+    predictions = model.predictions(items.select(order), Decisions(*(a[order] for a in after)))
     old_names = [classes[place] for place in old[order].tolist()]
     changes = tuple(
         Change(row, was, now.label, now.confidence)
@@ -172,7 +172,7 @@ def adapt_with(
         changes=changes,
         to_label=items_to_label(items, seed=problem.seed),
         target_items=items.select(order),
-        embeddings=_embeddings(problem, fit, source, after),
+        embeddings=_embeddings(problem, fit, source, target),
     )
 
 
@@ -222,13 +222,13 @@ def _copy_notes(problem: Problem) -> list[str]:
     return [f"{finding}: {count:,}." for finding, count in counts.items() if count]
 
 
-def _embeddings(problem: Problem, fit: Fit, source: Tensor, target: Answers) -> Embeddings:
+def _embeddings(problem: Problem, fit: Fit, source: Tensor, target: Tensor) -> Embeddings:
     # Rows are in order of a hash of their content, so the first ones are a random sample.
     first = slice(_PLOTTED_A_SIDE)
     frozen = torch.cat([problem.source.features[first], problem.target.features[first]])
-    adapted = answer_in_blocks(fit.head, source[first], "source").embedding
+    adapted = embed(fit.head, source[first], "source")
     return Embeddings(
         torch.nn.functional.normalize(frozen, dim=1),
-        torch.cat([adapted, target.embedding[first]]),
+        torch.cat([adapted, embed(fit.head, target[first], "target")]),
         len(adapted),
     )

@@ -21,12 +21,12 @@ from rootshift.adaptation.training.teacher import teacher_beliefs
 from rootshift.errors import RootshiftError
 
 _ON_ACCELERATOR = Schedule(
-    train="all", steps=800, batch_size=32, optimiser="adamw", backbone_rate=1e-5, head_rate=1e-3
+    train="all", steps=600, batch_size=32, optimiser="adamw", backbone_rate=1e-5, head_rate=1e-3
 )
 _ON_CPU = replace(_ON_ACCELERATOR, train="last", steps=300, batch_size=16, backbone_rate=3e-5)
 _CONVOLUTIONAL_RATE_FACTOR = 10
 _TEACHERS = 4
-_NUCLEAR_WEIGHT = 1.0  # For each item of a batch.
+_NUCLEAR_WEIGHT = 1.28  # For each item of a batch.
 _PATCH_SHARE = 0.5  # Harder to agree on, and half the work.
 _LOGIT_SCALE = 16.0
 

@@ -1,7 +1,8 @@
 """What every method returns, so that prediction, search, saving and export are written once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,12 +13,18 @@ from rootshift.aliases import Side
 from rootshift.data.collection import Collection, Skipped
 from rootshift.data.reading import Reading
 from rootshift.encoders.encoder import Extractor
-from rootshift.encoders.extraction import extract
+from rootshift.encoders.extraction import Extracted, extract
 from rootshift.encoders.runtime import Runtime
 from rootshift.errors import RootshiftError
 from rootshift.results import Result
 
 _ROWS_AT_ONCE = 1024
+
+
+class Decisions(NamedTuple):
+    confidences: Tensor  # [items]
+    places: Tensor  # [items], in the model's classes
+    unfamiliar: Tensor  # [items]
 
 
 @dataclass(frozen=True)
@@ -60,26 +67,33 @@ class Model:
     def reading(self) -> Reading | None:
         return self.extractor.encoder.reading if self.extractor else None
 
-    def answer(
+    def predict(self, collection: Collection, side: Side, runtime: Runtime) -> Predictions:
+        if not self.classes:
+            raise RootshiftError("a plain backbone has no classes; make a model with adapt")
+        extracted = self.extract(collection, runtime)
+        return self.predictions(extracted.collection, decide(self.head, extracted.features, side))
+
+    def embed(
         self, collection: Collection, side: Side, runtime: Runtime
-    ) -> tuple[Collection, Answers]:
-        """The items that could be read, and the answers for them."""
+    ) -> tuple[Collection, Tensor]:
+        """The items that could be read, and their search embedding."""
+        extracted = self.extract(collection, runtime)
+        return extracted.collection, embed(self.head, extracted.features, side)
+
+    def extract(self, collection: Collection, runtime: Runtime) -> Extracted:
         extracted = extract(collection, self.extractor, runtime)
         if extracted.features.shape[1] != self.feature_width:
             raise RootshiftError(
                 f"{collection.name}: has {extracted.features.shape[1]} features an item, "
                 f"but the model takes {self.feature_width}"
             )
-        return extracted.collection, answer_in_blocks(self.head, extracted.features, side)
+        return extracted
 
-    def predictions(self, collection: Collection, answers: Answers) -> Predictions:
-        if not self.classes:
-            raise RootshiftError("a plain backbone has no classes; make a model with adapt")
-        confidences, places = answers.probabilities.max(dim=1)
-        columns = places.tolist(), confidences.tolist(), answers.unfamiliar.tolist()
+    def predictions(self, collection: Collection, decisions: Decisions) -> Predictions:
+        columns = (column.tolist() for column in decisions)
         predictions = (
             Prediction(item.name, self.classes[place], round(confidence, 4), bool(unfamiliar))
-            for item, place, confidence, unfamiliar in zip(collection.items, *columns, strict=True)
+            for item, confidence, place, unfamiliar in zip(collection.items, *columns, strict=True)
         )
         return Predictions(tuple(predictions), collection.skipped)
 
@@ -95,7 +109,21 @@ class PlainHead(Head):
         return Answers(features[:, :0], F.normalize(features, dim=1), familiar)
 
 
-@torch.no_grad()
 def answer_in_blocks(head: Head, features: Tensor, side: Side) -> Answers:
-    blocks = [head(block.float(), side) for block in features.split(_ROWS_AT_ONCE)]
-    return Answers(*map(torch.cat, zip(*blocks, strict=True)))
+    return Answers(*map(torch.cat, zip(*_blocks(head, features, side), strict=True)))
+
+
+def decide(head: Head, features: Tensor, side: Side) -> Decisions:
+    """Only the best class of each item, so that memory does not grow with the classes."""
+    blocks = [(*a.probabilities.max(dim=1), a.unfamiliar) for a in _blocks(head, features, side)]
+    return Decisions(*map(torch.cat, zip(*blocks, strict=True)))
+
+
+def embed(head: Head, features: Tensor, side: Side) -> Tensor:
+    return torch.cat([answers.embedding for answers in _blocks(head, features, side)])
+
+
+@torch.no_grad()
+def _blocks(head: Head, features: Tensor, side: Side) -> Iterator[Answers]:
+    for block in features.split(_ROWS_AT_ONCE):
+        yield head(block.float(), side)

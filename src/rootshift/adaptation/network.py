@@ -33,10 +33,12 @@ SOURCE_ONLY: dict[str, Any] = {
 }
 
 _PAPER_DIGITS = Schedule(
-    train="all", steps=4000, batch_size=64, optimiser="sgd", backbone_rate=0.01, head_rate=0.01
+    train="all", steps=6000, batch_size=64, optimiser="sgd", backbone_rate=0.01, head_rate=0.01
 )
-_PAPER_PHOTOS = replace(_PAPER_DIGITS, steps=2000, batch_size=32, backbone_rate=0.001)
-_PAPER_SHAPES = replace(_PAPER_PHOTOS, batch_size=8, backbone_rate=0.0001, head_rate=0.001)
+_PAPER_PHOTOS = replace(_PAPER_DIGITS, steps=3500, batch_size=32, backbone_rate=0.001)
+_PAPER_SHAPES = replace(
+    _PAPER_PHOTOS, steps=2000, batch_size=8, backbone_rate=0.0001, head_rate=0.001
+)
 _HEAD_ONLY = replace(_PAPER_DIGITS, train="head", steps=1000)
 # Transformers lose their pretrained features at the rates that suit convolutions.
 _TRANSFORMER_RATES: dict[str, Any] = {

@@ -10,7 +10,7 @@ from rootshift.adaptation.adapting import Estimates
 from rootshift.adaptation.baseline import fit_baseline
 from rootshift.adaptation.estimate import estimate_accuracy
 from rootshift.adaptation.head import Head
-from rootshift.adaptation.model import answer_in_blocks
+from rootshift.adaptation.model import decide
 from rootshift.adaptation.refine import refine
 from rootshift.aliases import Integers, Side
 from rootshift.diagnosis.classifiers import Classifier, Classify, UserModel, fit_to_source
@@ -109,4 +109,4 @@ class _CrossFitted:
 
 
 def _predict(head: Head, features: Tensor, side: Side) -> Integers:
-    return answer_in_blocks(head, features, side).probabilities.argmax(dim=1).numpy()
+    return decide(head, features, side).places.numpy()

@@ -13,10 +13,10 @@ from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.runtime import Runtime
 from rootshift.progress import progress_bar
 
-_MOST_STEPS = 100
-_MOST_EPOCHS = 4
+_MOST_STEPS = 150
+_MOST_EPOCHS = 8
 _PER_SIDE = 8
-_BACKBONE_RATE = 1e-4
+_BACKBONE_RATE = 3e-4
 _CLASSIFIER_RATE = 3e-3
 
 

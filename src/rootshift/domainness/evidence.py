@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from rootshift.aliases import Flags, Floats, Integers
 from rootshift.domainness.local_features import GRID, emphasis
+from rootshift.domainness.marks import MARKS, find_marks
 from rootshift.encoders.runtime import Runtime
 from rootshift.progress import progress_bar
 
@@ -23,6 +24,8 @@ _PER_SIDE = 12
 _RATE = 3e-3
 _DECAY = 1.0
 _ITEMS_AT_ONCE = 64
+_SEARCHED_FOR_MARKS = 400  # Images a side. The search takes time as their square.
+_MARK_EVIDENCE = 30.0  # In one cell, enough to outweigh the rest of an image.
 _WINDOW = 5  # In cells.
 _WINDOW_SHARE = 2 / 3
 _LARGEST_EXPONENT = 700
@@ -75,11 +78,15 @@ class Scorer(nn.Module):
 
     mean: Tensor
     scale: Tensor
+    mark_weight: Tensor
+    mark_bias: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("mark_weight", torch.zeros(width, MARKS))
+        self.register_buffer("mark_bias", torch.zeros(MARKS))
         self.project = nn.Linear(width, _HIDDEN)
         self.context = nn.Conv2d(_HIDDEN, _HIDDEN, 3, padding=1, padding_mode="replicate")
         self.score = nn.Conv2d(_HIDDEN, 1, 1)
@@ -89,8 +96,13 @@ class Scorer(nn.Module):
         # Standardising the weights instead of the features saves a pass over the batch.
         weight = self.project.weight * self.scale
         bias = self.project.bias - (weight * self.mean).sum(dim=1)
-        hidden = F.linear(features.float(), weight, bias).relu().permute(0, 3, 1, 2)
-        return self.score(self.context(hidden).relu())[:, 0].float()
+        features = features.float()
+        hidden = F.linear(features, weight, bias).relu().permute(0, 3, 1, 2)
+        marks = (features @ self.mark_weight + self.mark_bias).clamp(0, 1)
+        of_source, of_target = (side.amax(dim=3) for side in marks.chunk(2, dim=3))
+        return self.score(self.context(hidden).relu())[:, 0] + _MARK_EVIDENCE * (
+            of_target - of_source
+        )
 
 
 def pool_evidence(maps: Tensor) -> Tensor:
@@ -128,6 +140,10 @@ def train_scorer(
         scorer = Scorer(features.shape[-1]).to(runtime.device)
     spread, scorer.mean = torch.std_mean(balanced_batch(_ITEMS_AT_ONCE).float(), dim=(0, 1, 2))
     scorer.scale = emphasis(len(spread)).to(spread.device) / (spread + 0.1 * spread.mean() + 1e-6)
+    searched = [random.permutation(side)[:_SEARCHED_FOR_MARKS] for side in sides]
+    is_target = torch.arange(sum(map(len, searched))) >= len(searched[0])
+    marks = find_marks(features[np.concatenate(searched)].flatten(1, 2), is_target)
+    scorer.mark_weight, scorer.mark_bias = (part.to(runtime.device) for part in marks)
     optimiser = torch.optim.AdamW(scorer.parameters(), _RATE, weight_decay=_DECAY)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, total_steps=_STEPS)
     truth = torch.arange(2.0, device=runtime.device).repeat_interleave(_PER_SIDE)

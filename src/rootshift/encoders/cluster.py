@@ -16,6 +16,7 @@ _LOCAL_SETTINGS = {
     # Despite its name, this keeps Ray to 127.0.0.1 on every system.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
 }
 _LOCAL_STORE_BYTES = 500 * 10**6
 _MOST_BLOCKS = 10_000
@@ -46,8 +47,6 @@ def map_on_ray(
         compute=ray.data.ActorPoolStrategy(size=min(int(available), len(rows))),
         num_cpus=0 if on_gpu else 1,
         num_gpus=int(on_gpu),
-        max_restarts=-1,
-        max_task_retries=-1,
     )
     for row in results.iter_rows():
         result = ray.cloudpickle.loads(np.asarray(row["result"]).tobytes())
@@ -71,6 +70,10 @@ class _Worker:
         return {"result": np.frombuffer(self._pickle.dumps(result), np.uint8)}
 
 
+def _log_notice(notice: dict[str, Any], **_: object) -> None:
+    logging.getLogger(__name__).warning("Ray: %s", " ".join(notice["lines"]))
+
+
 def _connect(address: str) -> Any:
     if address == LOCAL:
         os.environ.update(_LOCAL_SETTINGS)  # Ray reads some of these when it is imported.
@@ -80,6 +83,8 @@ def _connect(address: str) -> Any:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     if ray.is_initialized():
         return ray
+    # Ray reports a dead worker on stdout, which is for results.
+    ray._private.worker.print_to_stdstream = _log_notice
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address != LOCAL:
         try:

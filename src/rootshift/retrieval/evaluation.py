@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from rootshift.adaptation.model import Model
+from rootshift.adaptation.model import Model, decide, embed
 from rootshift.adaptation.spot_check import MeasuredAccuracy
 from rootshift.aliases import Side
 from rootshift.data.classes import listed, match_classes
@@ -67,9 +67,11 @@ def evaluate_model(
             f"model's ({listed(model.classes)})"
         )
     gallery = gallery.only_labelled() if gallery else None
-    labelled, answers = model.answer(labelled, side, runtime)
+    extracted = model.extract(labelled, runtime)
+    labelled, features = extracted.collection, extracted.features
     notes = [*labelled.notes, *match.notes(labelled.name, "the model")]
-    predicted = model.predictions(labelled, answers).labels if match.known_as else []
+    places = decide(model.head, features, side).places.tolist() if match.known_as else []
+    predicted = [model.classes[place] for place in places]
     pairs = [
         (guess, match.known_as[label])
         for guess, label in zip(predicted, labelled.labels, strict=False)
@@ -80,11 +82,11 @@ def evaluate_model(
         notes.append(f"Accuracy leaves out {left_out:,} items of classes that the model lacks.")
     ranking, skipped = None, labelled.skipped
     if gallery:
-        gallery, gallery_answers = model.answer(gallery, "source", runtime)
+        gallery, gallery_embedding = model.embed(gallery, "source", runtime)
         spelling = match_classes(labelled.classes, gallery.classes).known_as
         query_labels = [spelling.get(str(label), label) for label in labelled.labels]
         ranking = ranking_scores(
-            answers.embedding, query_labels, gallery_answers.embedding, gallery.labels
+            embed(model.head, features, side), query_labels, gallery_embedding, gallery.labels
         )
         skipped += gallery.skipped
         if alone := ranking.queries_without_match:

@@ -41,7 +41,7 @@ def predict(
     model, items = as_model(model), open_collection(items, name="the input")
     runtime = Runtime.choose(device, ray=ray)
     with file_if_given(out, PREDICTIONS_SIGNATURE) as file:
-        predictions = model.predictions(*model.answer(items, side, runtime))
+        predictions = model.predict(items, side, runtime)
         if file:
             write_predictions(predictions, file)
     return predictions

@@ -68,9 +68,9 @@ def index(
             elif model is None:
                 model = _plain_model(backbone or defaults.BACKBONE, gallery, runtime)
             model = as_model(model)
-            gallery, answers = model.answer(gallery, side, runtime)
-            opened = opened or Index(model, VectorStore.create(answers.embedding.shape[1]), [])
-            opened.add(gallery, answers.embedding)
+            gallery, embedding = model.embed(gallery, side, runtime)
+            opened = opened or Index(model, VectorStore.create(embedding.shape[1]), [])
+            opened.add(gallery, embedding)
         opened.write(folder)  # type: ignore[union-attr]
     store = opened.store  # type: ignore[union-attr]
     return Indexing(
@@ -106,8 +106,8 @@ def search(
     queries = open_collection(queries, name="the queries")
     runtime = Runtime.choose(device, ray=ray)
     with file_if_given(html, PAGE_SIGNATURE) as file:
-        queries, answers = index.model.answer(queries, side, runtime)
-        found = index.search(queries, answers.embedding, k)
+        queries, embedding = index.model.embed(queries, side, runtime)
+        found = index.search(queries, embedding, k)
         if file:
             write_search(found, index.model.reading, file)
     return found

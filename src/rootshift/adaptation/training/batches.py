@@ -29,7 +29,7 @@ _DECODED_AT_ONCE = 64
 
 
 class Batch(NamedTuple):
-    inputs: Tensor  # [2 * size, views, ...]: the source's items, then the target's
+    inputs: Tensor  # [items, views, ...]: the source's items, then the target's
     labels: Tensor  # [size]
     target_rows: Tensor  # [size], places in the problem's target
 
@@ -56,11 +56,12 @@ class Batches(ABC):
             raise RootshiftError("training the backbone needs as many views on both sides")
         self.labels = problem.labels.to(problem.runtime.device)[self.rows["source"]]
 
-    def draw(self, size: int, generator: torch.Generator) -> Batch:
+    def draw(self, size: int, generator: torch.Generator, *, with_target: bool = True) -> Batch:
         source, target = (
             torch.randint(len(store), (size,), generator=generator).to(store.device)
             for store in self._stores.values()
         )
+        target = target if with_target else target[:0]
         stored = torch.cat([self._stores["source"][source], self._stores["target"][target]])
         return Batch(
             self._vary(stored, generator), self.labels[source], self.rows["target"][target]

@@ -117,14 +117,18 @@ class Trainer:
         progress = number / self.schedule.steps
         for group in self._optimiser.param_groups:
             group["lr"] = group["initial_lr"] * self._rate_factor(progress)
-        batch = self.batches.draw(self.schedule.batch_size, generator)
+        size = self.schedule.batch_size
+        batch = self.batches.draw(size, generator, with_target=self.schedule.uses_target)
         if not self.learner.training:
             self.learner.train()
         with self._problem.runtime.autocast():
             features = self.learner.features(batch.inputs)
         embedding, logits = self.learner.classifier(features.float())
-        outputs = Outputs._make(
-            (*embedding.chunk(2), *logits.chunk(2), batch.labels, batch.target_rows, progress)
+        outputs = Outputs(
+            *(embedding[:size], embedding[size:], logits[:size], logits[size:]),
+            batch.labels,
+            batch.target_rows,
+            progress,
         )
         loss = torch.stack([term(outputs) for term in self._terms]).sum()
         self._optimiser.zero_grad()

@@ -15,6 +15,7 @@ _DISCRIMINATOR_WIDTH = 256
 _WIDEST_OUTER_PRODUCT = 4096
 _PROJECTED_WIDTH = 1024
 _CENTRE_RATE = 0.5
+_LASTING_TEACHER_WEIGHT = 0.3  # Any more, and the network only repeats its teacher.
 
 
 class Outputs(NamedTuple):
@@ -147,5 +148,5 @@ class Distillation(nn.Module):
         self.register_buffer("beliefs", beliefs)
 
     def forward(self, outputs: Outputs) -> Tensor:
-        weight = max(0, 1 - 2 * outputs.progress) if self.fades else 1
+        weight = max(0, 1 - 2 * outputs.progress) if self.fades else _LASTING_TEACHER_WEIGHT
         return weight * F.cross_entropy(outputs.target_logits, self.beliefs[outputs.target_rows])

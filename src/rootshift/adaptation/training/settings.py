@@ -53,6 +53,8 @@ class Schedule:
     optimiser: Literal["sgd", "adamw"]
     backbone_rate: float
     head_rate: float
+    # Without it, batches hold no target items, which would move batch norm's statistics.
+    uses_target: bool = True
 
     @property
     def trained_part(self) -> str:
