@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+import trimesh
 from PIL import Image, ImageDraw
 from torch import nn
 
@@ -19,6 +20,10 @@ from rootshift.encoders.runtime import Runtime
 
 CPU = Runtime(torch.device("cpu"))
 COLOURS = {"blue": (30, 60, 220), "green": (30, 190, 60), "red": (220, 40, 30)}
+SHAPES = {
+    "pillar": lambda size: trimesh.creation.box((0.3 * size, 0.3, 2)),
+    "ball": lambda size: trimesh.creation.icosphere(1).apply_scale((size, 1, 1)),
+}
 
 
 def scene(random, colour=None, size=(64, 64)):
@@ -43,6 +48,15 @@ def write_collection(folder, a_class, seed, change=None):
         for number in range(a_class):
             image = scene(random, name)
             (change(image) if change else image).save(folder / name / f"{number:02d}.png")
+    return folder
+
+
+def write_shapes(folder, count, suffix, seed):
+    random = np.random.default_rng(seed)
+    for name, make in SHAPES.items():
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            make(random.uniform(0.8, 1.2)).export(folder / name / f"{number}.{suffix}")
     return folder
 
 

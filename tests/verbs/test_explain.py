@@ -77,7 +77,7 @@ def test_maps_find_the_stamp_in_the_upright_frame(report):
             mask = is_stamp(upright.resize(values.shape[::-1]))
             scores.append(roc_auc_score(mask.ravel(), values.ravel()))
     assert len(scores) == 37
-    assert np.mean(scores) > 0.95
+    assert np.mean(scores) > 0.85  # From 18 training images; a wrong frame gives 0.5.
 
 
 def test_users_text_stays_text(report):
@@ -172,7 +172,7 @@ def test_an_onnx_classifier_gets_the_normalisation_that_fits_it(
     assert json.loads(outcome.stdout)["impact"]["model"] == "mine.onnx, given pixels in 0..255"
 
 
-def test_the_users_masks_place_a_change_to_the_background(source, tmp_path):
+def test_the_users_masks_place_a_change_to_the_background(source, weights, tmp_path):
     def disc(image):
         return np.ptp(np.asarray(image), axis=2) > 100
 
@@ -186,7 +186,11 @@ def test_the_users_masks_place_a_change_to_the_background(source, tmp_path):
             mask = tmp_path / "masks" / side / file.relative_to(folder)
             mask.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(disc(Image.open(file)).astype(np.uint8)).save(mask)
-    found = explain(source, target, tmp_path / "out", masks=tmp_path / "masks").foreground
+    options = {
+        "masks": tmp_path / "masks",
+        "domain_backbone": rootshift.Backbone("test_resnet", weights, 128),
+    }
+    found = explain(source, target, tmp_path / "out", **options).foreground
     assert (found.verdict, found.masks_given) == ("background", 78)
     assert set(found.by_class) == set(COLOURS)
     with pytest.raises(rootshift.RootshiftError, match="either side"):

@@ -10,21 +10,7 @@ from PIL import Image
 import rootshift
 from rootshift.adaptation.network import _view_pool_place
 from rootshift.encoders.backbones import build_encoder, untrained_network
-from tests.support import run, tiny_backbone
-
-MAKERS = {
-    "pillar": lambda size: trimesh.creation.box((0.3 * size, 0.3, 2)),
-    "ball": lambda size: trimesh.creation.icosphere(1).apply_scale((size, 1, 1)),
-}
-
-
-def write_shapes(folder, count, suffix, seed):
-    random = np.random.default_rng(seed)
-    for name, make in MAKERS.items():
-        (folder / name).mkdir(parents=True)
-        for number in range(count):
-            make(random.uniform(0.8, 1.2)).export(folder / name / f"{number}.{suffix}")
-    return folder
+from tests.support import run, tiny_backbone, write_shapes
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from rootshift.adaptation.refine import refine
 from rootshift.adaptation.training.batches import batches_for
 from rootshift.adaptation.training.loop import Learner, Trainer
 from rootshift.adaptation.training.losses import CrossEntropy, Distillation, NuclearNorm
-from rootshift.adaptation.training.settings import Schedule, Training
+from rootshift.adaptation.training.settings import WEIGHT_NAMES, Schedule, Training
 from rootshift.adaptation.training.teacher import teacher_beliefs
 from rootshift.errors import RootshiftError
 
@@ -45,6 +45,9 @@ class _CosineClassifier(nn.Module):
 
 
 def fit_finetune(problem: Problem, training: Training) -> Fit:
+    of_network = {name: getattr(Training, name) for name in ("preset", "adversary", *WEIGHT_NAMES)}
+    if replace(training, **of_network) != training:
+        raise RootshiftError(f"these settings are for network alone: {', '.join(of_network)}")
     encoder = copy.deepcopy(problem.require_encoder("finetune"))
     schedule = _ON_CPU if problem.runtime.is_cpu else _ON_ACCELERATOR
     if encoder.has_batch_norm:

@@ -87,9 +87,9 @@ class Fit:
     notes: tuple[str, ...] = ()
 
 
-def require_classes(source: Collection) -> None:
-    if len(source.classes) < 2:
+def require_classes(labelled: Collection) -> None:
+    if len(labelled.classes) < 2:
         raise RootshiftError(
-            f"{source.name}: has a single class ({source.classes[0]}), and needs labels for at "
-            f"least two; {HOW_TO_LABEL}"
+            f"{labelled.name}: has a single class ({labelled.classes[0]}), and needs labels for "
+            f"at least two; {HOW_TO_LABEL}"
         )

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Self
 
 import torch
+from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
@@ -15,7 +16,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from rootshift.cache import cache_key
 from rootshift.data.reading import Reading
 from rootshift.encoders.runtime import Runtime
-from rootshift.encoders.stages import cut_into_stages
+from rootshift.encoders.stages import cut_into_stages, pooling_shortcut
 
 OWN_MODULE = "module"
 
@@ -55,7 +56,7 @@ class Extractor(nn.Module):
         fast = copy.deepcopy(self).cpu().eval().requires_grad_(False)
         for module in list(fast.modules()):
             if isinstance(module, Encoder):
-                module.speed_up(runtime.dtype)
+                module.speed_up(runtime.dtype, pooled_only=module is fast)
         return fast.to(runtime.device)
 
 
@@ -132,12 +133,15 @@ class Encoder(Extractor):
                 break
         return list(by_side.values()), values
 
-    def speed_up(self, dtype: torch.dtype) -> None:
+    def speed_up(self, dtype: torch.dtype, *, pooled_only: bool) -> None:
         # Nothing is known about what precision or layout a user's module tolerates.
         if self.is_own_module or self.dtype != torch.float32:
             return
-        _fold_batch_norm(self.network)
-        self.stages = cut_into_stages(self.network, self.spec.reading.size)
+        if type(self.network) is ResNet:
+            _fold_batch_norm(self.network)
+            self.stages = cut_into_stages(self.network, self.reading.size)
+        elif pooled_only and not self.spec.stages_per_view:
+            self.stages = pooling_shortcut(self.stages, self.reading.size)
         self.network.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.dtype = dtype
 
@@ -161,8 +165,6 @@ def weights_digest(module: nn.Module) -> str:
 
 def _fold_batch_norm(network: nn.Module) -> None:
     """Fold each batch norm of a timm ResNet into the convolution that is declared before it."""
-    if type(network).__name__ != "ResNet":
-        return
     for parent in list(network.modules()):
         children = list(parent.named_children())
         for (conv_name, conv), (norm_name, norm) in pairwise(children):

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rootshift.errors import RootshiftError
 
 
 def cut_into_stages(network: nn.Module, size: int) -> list[nn.Module]:
     """Stages that share the network's modules. One that cannot be cut is a single stage."""
-    probe = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    probe = _probe(size)
     with torch.no_grad():
         try:
             expected = network(probe.clone())
@@ -29,9 +30,27 @@ def cut_into_stages(network: nn.Module, size: int) -> list[nn.Module]:
     return [network]
 
 
+@torch.no_grad()
+def pooling_shortcut(stages: list[nn.Module], size: int) -> list[nn.Module]:
+    """The same pooled features for less work, where a transformer reads its class token alone."""
+    if not isinstance(stages[0], _Tokens):
+        return stages
+    *early, last_block, norm, pool = stages
+    tokens, shortcut = (
+        nn.Sequential(*early)(_probe(size)[:1]),
+        [_ClassToken(last_block), norm, pool],
+    )
+    is_same = _reproduces(shortcut, tokens, pool(norm(last_block(tokens))))
+    return [*early, *shortcut] if is_same else stages
+
+
 def has_weights(module: nn.Module) -> bool:
     """Whether it holds a convolution or a matrix, as opposed to a norm or nothing."""
     return any(parameter.ndim > 1 for parameter in module.parameters())
+
+
+def _probe(size: int) -> Tensor:
+    return torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
 
 
 def _candidate_cuts(network: Any) -> Iterator[list[nn.Module]]:
@@ -61,7 +80,12 @@ def _pools_globally(layer: nn.Module) -> bool:
 def _reproduces(stages: list[nn.Module], probe: Tensor, expected: Tensor) -> bool:
     try:
         actual = nn.Sequential(*stages)(probe)
-        return torch.allclose(actual.flatten(1), expected.flatten(1), rtol=1e-4, atol=1e-6)
+        return torch.allclose(
+            actual.flatten(1),
+            expected.flatten(1),
+            rtol=1e-4,
+            atol=1e-4 * float(expected.abs().max()),
+        )
     except Exception:  # Children that do not chain fail in any way they like.
         return False
 
@@ -77,6 +101,22 @@ class _Tokens(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.norm(self._network[0]._pos_embed(self.patch_embed(images)))
+
+
+class _ClassToken(nn.Module):
+    """A transformer block, computed for the first token only."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block, attention = self.block, self.block.attn
+        heads = attention.qkv(block.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1))
+        queries, keys, values = heads.permute(2, 0, 3, 1, 4)  # Each [images, heads, tokens, C].
+        attended = F.scaled_dot_product_attention(queries[:, :, :1], keys, values)
+        token = tokens[:, :1] + block.ls1(attention.proj(attended.flatten(1)[:, None]))
+        return token + block.ls2(block.mlp(block.norm2(token)))
 
 
 class _TokenPool(nn.Module):

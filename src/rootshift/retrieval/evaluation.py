@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rootshift.adaptation.model import Model, decide, embed
+from rootshift.adaptation.problem import require_classes
 from rootshift.adaptation.spot_check import MeasuredAccuracy
 from rootshift.aliases import Side
 from rootshift.data.classes import listed, match_classes
@@ -66,7 +67,9 @@ def evaluate_model(
             f"{labelled.name}: none of its classes ({listed(labelled.classes)}) is one of the "
             f"model's ({listed(model.classes)})"
         )
-    gallery = gallery.only_labelled() if gallery else None
+    if gallery:
+        gallery = gallery.only_labelled()
+        require_classes(gallery)  # With one class, every ranking is perfect.
     extracted = model.extract(labelled, runtime)
     labelled, features = extracted.collection, extracted.features
     notes = [*labelled.notes, *match.notes(labelled.name, "the model")]

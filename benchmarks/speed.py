@@ -1,0 +1,158 @@
+"""Every feature through the command and the Python API, beside its peer, with peak memory.
+
+Each run is a new process. `--scale 0.1` gives a quick look. Occlusion, ranking, large indexes
+and rendering are beside their peers in benchmarks of their own.
+"""
+
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.preprocessing import normalize
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import training_step
+from benchmarks.common import argument_parser, print_table, run_command, run_python, seconds
+from rootshift.encoders.backbones import SHORT_NAMES, build_encoder
+from rootshift.encoders.runtime import Runtime
+
+# Backbone, images, and whether they are 12-megapixel photos.
+FEATURE_CASES = (
+    ("dinov2-small", 50, False),
+    ("dinov2-small", 1000, False),
+    ("dinov2-small", 50, True),
+    ("resnet18", 10_000, False),
+)
+VERB_SIZES = (50, 1000, 10_000)
+PARTS = ("help", "features", "training", "verbs")
+TIMED = """
+import sys, time
+from pathlib import Path
+import numpy, rootshift
+from benchmarks.peers import timm_features
+getattr(rootshift, {verb!r})  # Imports are not timed.
+start = time.perf_counter()
+result = {call}
+print(time.perf_counter() - start)
+{after}
+"""
+
+
+def write_photos(data, folder, count, *, large=False):
+    """Distinct files in two classes or more: Amazon's thumbnails, or enlarged DSLR photos."""
+    files = sorted((data / "office31" / ("dslr" if large else "amazon")).rglob("*.jpg"))
+    files = files[: max(count, 200)]
+    random = np.random.default_rng(0)
+    for number, row in zip(range(count), itertools.cycle(random.permutation(len(files)))):
+        path = folder / files[row].parent.name / f"{number:05d}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if large:  # Sensor noise gives the files a camera's size.
+            pixels = np.asarray(Image.open(files[row]).resize((4000, 3000)))
+            noise = random.integers(0, 7, (3000, 4000, 1), dtype=np.uint8)
+            Image.fromarray(np.minimum(pixels, 249) + noise).save(path, quality=92)
+        else:  # Bytes after the end of a JPEG make it a new file with the same picture.
+            path.write_bytes(files[row].read_bytes() + path.as_posix().encode())
+    return folder
+
+
+def run_call(verb, call, cache, after=""):
+    _, peak, output = run_python("-c", TIMED.format(verb=verb, call=call, after=after), cache=cache)
+    return float(output.split()[0]), peak
+
+
+def matrix_product_rate(runtime):
+    square = torch.randn(2048, 2048, dtype=runtime.dtype)
+    return 2 * 2048**3 / seconds(lambda: square @ square, repeats=5)
+
+
+def operations_an_image(backbone):
+    encoder = build_encoder(backbone)
+    # The plain kernel is the only attention that the counter knows on a CPU.
+    with (
+        FlopCounterMode(display=False) as counter,
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+    ):
+        encoder(torch.zeros(1, 1, 224, 224, 3))
+    return counter.get_total_flops()
+
+
+def feature_rows(args, scratch):
+    best_rate = matrix_product_rate(Runtime.choose("cpu"))
+    for number, (backbone, count, large) in enumerate(FEATURE_CASES):
+        count = count if count <= 50 else round(count * args.scale)
+        folder = write_photos(args.data, scratch / f"features-{number}", count, large=large)
+        plain = (
+            f"timm_features(sorted(Path({str(folder)!r}).rglob('*.jpg')), {SHORT_NAMES[backbone]!r}"
+        )
+        ours = f"rootshift.features({str(folder)!r}, backbone={backbone!r}, device='cpu').values"
+        save = f"numpy.save({str(scratch)!r} + '/%s.npy', result)"
+        cache = tempfile.mkdtemp(dir=scratch)
+        time, peak = run_call("features", ours, cache, save % "ours")
+        warm, _ = run_call("features", ours, cache)
+        peer, peer_peak = run_call("features", f"{plain})", cache, save % "peer")
+        peer_bf16, _ = run_call("features", f"{plain}, bfloat16=True)", cache)
+        vectors = [normalize(np.load(scratch / f"{name}.npy")) for name in ("ours", "peer")]
+        yield (
+            f"{backbone}, {count:,} {'of 12 MP' if large else 'thumbnails'}",
+            *(f"{time:.1f}", f"{warm:.1f}", f"{peer / time:.1f}x", f"{peer_bf16 / time:.1f}x"),
+            f"{count * operations_an_image(backbone) / time / best_rate:.0%}",
+            f"{(vectors[0] * vectors[1]).sum(axis=1).mean():.4f}",
+            f"{peak / 1e9:.1f} / {peer_peak / 1e9:.1f}",
+        )
+
+
+def verb_rows(args, scratch):
+    """The command runs first and fills the cache, so the API's time is that of a rerun."""
+    for count in args.sizes:
+        sides = (scratch / f"{side}-{count}" for side in ("source", "target"))
+        source, target = (str(write_photos(args.data, side, count // 2)) for side in sides)
+        out = tempfile.mkdtemp(dir=scratch)
+        cache, backbone = f"{out}/cache", {"backbone": args.backbone}
+        verbs = [
+            ("explain", (source, target), {"out": f"{out}/report", **backbone}),
+            ("adapt", (source, target), {"out": f"{out}/model", **backbone}),
+            ("predict", (f"{out}/model", target), {"out": f"{out}/predictions.csv"}),
+            ("evaluate", (f"{out}/model", target), {"gallery": source}),
+            ("index", (source,), {"out": f"{out}/index", "model": f"{out}/model"}),
+            ("search", (f"{out}/index", target), {}),
+            *(
+                ("adapt", (source, target), {"method": m, "out": f"{out}/{m}", **backbone})
+                for m in args.methods
+            ),
+        ]
+        for verb, arguments, options in verbs:
+            flags = (part for name, value in options.items() for part in (f"--{name}", value))
+            command, peak = run_command(verb, *arguments, *flags, cache=cache)
+            rerun, _ = run_call(verb, f"rootshift.{verb}(*{arguments!r}, **{options!r})", cache)
+            name = f"{verb} {options.get('method', '')}".strip()
+            yield name, f"{count:,}", f"{command:.1f}", f"{rerun:.1f}", f"{peak / 1e9:.1f}"
+
+
+def main():
+    parser = argument_parser(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--scale", type=float, default=1, help="of the larger feature cases")
+    parser.add_argument("--sizes", nargs="+", type=int, default=VERB_SIZES, help="for the verbs")
+    parser.add_argument("--backbone", default="resnet18", help="for the verbs")
+    parser.add_argument("--methods", nargs="*", default=["network", "finetune", "levels"])
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if "help" in args.parts:
+            fastest = min(run_command("--help", cache=scratch)[0] for _ in range(5))
+            print_table(("Command", "Seconds"), [("rootshift --help", f"{fastest:.2f}")])
+        if "features" in args.parts:
+            header = ("Folder to features", "Seconds", "Rerun", "Against timm", "Given bf16")
+            header += ("Of the matrix rate", "Mean cosine", "Peak GB, ours / timm")
+            print_table(header, feature_rows(args, Path(scratch)))
+        if "training" in args.parts:
+            print_table(training_step.HEADER, training_step.rows(args.data, Runtime.choose("cpu")))
+        if "verbs" in args.parts:
+            header = ("Verb", "Images", "Command, s", "API rerun, s", "Peak GB")
+            print_table(header, verb_rows(args, Path(scratch)))
+
+
+if __name__ == "__main__":
+    main()

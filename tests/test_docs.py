@@ -1,0 +1,46 @@
+"""The manual's examples, run on small collections with a tiny network under every short name."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rootshift.encoders import backbones
+from tests.support import run, write_shapes
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def pages_where(pattern):
+    pages = [page for page in PAGES if re.search(pattern, page.read_text())]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+@pages_where(EXAMPLE)
+def test_examples_run(page, source, target, weights, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        backbones, "SHORT_NAMES", dict.fromkeys(backbones.SHORT_NAMES, "test_resnet")
+    )
+    monkeypatch.setattr(backbones, "_hub_weights", lambda _: weights)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(source, "catalogue")
+    shutil.copytree(target, "field")
+    shutil.copy(target / "red" / "00.png", "photo.png")
+    write_shapes(tmp_path / "cad", 2, "off", seed=0)
+    names = {}
+    for language, code in EXAMPLE.findall(page.read_text()):
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^rootshift (.*)", code * (language == "sh"), re.MULTILINE):
+            outcome = run(*shlex.split(line, comments=True))
+            assert outcome.code == 0, outcome.stderr
+
+
+@pages_where(r"\]\(")
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
