@@ -131,4 +131,5 @@ def _under_header(records: list[tuple[int, list[str]]], names: list[str], file: 
 def _row(line: int, path: str, label: str) -> Row:
     if label.startswith("'") and _FORMULA.match(label):
         label = label[1:]  # The guard that `write_table` adds.
+    label = label.replace("\N{NO-BREAK SPACE}", " ")  # Pasted text; it would make a second class.
     return Row(line, path.replace("\\", "/").removeprefix("./"), label or None)

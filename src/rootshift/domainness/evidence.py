@@ -21,8 +21,8 @@ from rootshift.progress import progress_bar
 _HIDDEN = 32
 _STEPS = 200
 _PER_SIDE = 12
-_RATE = 3e-3
-_DECAY = 1.0
+_RATE = 4.5e-3
+_DECAY = 0.5
 _ITEMS_AT_ONCE = 64
 _SEARCHED_FOR_MARKS = 400  # Images a side. The search takes time as their square.
 _MARK_EVIDENCE = 30.0  # In one cell, enough to outweigh the rest of an image.
@@ -93,16 +93,19 @@ class Scorer(nn.Module):
         nn.init.zeros_(self.score.weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        # Standardising the weights instead of the features saves a pass over the batch.
-        weight = self.project.weight * self.scale
-        bias = self.project.bias - (weight * self.mean).sum(dim=1)
-        features = features.float()
-        hidden = F.linear(features, weight, bias).relu().permute(0, 3, 1, 2)
-        marks = (features @ self.mark_weight + self.mark_bias).clamp(0, 1)
+        return self.learned(self.standardise(features)) + self.marked(features)
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features - self.mean) * self.scale
+
+    def learned(self, standardised: Tensor) -> Tensor:
+        hidden = self.project(standardised).relu().permute(0, 3, 1, 2)
+        return self.score(self.context(hidden).relu())[:, 0].float()
+
+    def marked(self, features: Tensor) -> Tensor:
+        marks = (features.float() @ self.mark_weight + self.mark_bias).clamp(0, 1)
         of_source, of_target = (side.amax(dim=3) for side in marks.chunk(2, dim=3))
-        return self.score(self.context(hidden).relu())[:, 0] + _MARK_EVIDENCE * (
-            of_target - of_source
-        )
+        return _MARK_EVIDENCE * (of_target - of_source)
 
 
 def pool_evidence(maps: Tensor) -> Tensor:
@@ -129,29 +132,45 @@ def _window_means(maps: Tensor) -> Tensor:
 def train_scorer(
     features: Tensor, sides: Sequence[Integers], runtime: Runtime, seed: int
 ) -> Scorer:
-    random = np.random.default_rng(seed)
+    """`sides` holds the rows to train on: the source's, and the target's."""
+    random, device = np.random.default_rng(seed), runtime.device
+    scorer = _initial_scorer(features, sides, random).to(device)
+    # The parts that training does not change are computed once.
+    blocks = torch.from_numpy(np.concatenate(sides)).split(_ITEMS_AT_ONCE)
+    fixed = (
+        (scorer.standardise(block).to(runtime.dtype), scorer.marked(block))
+        for block in (features.index_select(0, rows).to(device) for rows in blocks)
+    )
+    inputs, marked = map(torch.cat, zip(*fixed, strict=True))
 
-    def balanced_batch(per_side: int) -> Tensor:
-        rows = np.concatenate([random.choice(side, per_side) for side in sides])
-        return features[rows].to(runtime.device)
-
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        scorer = Scorer(features.shape[-1]).to(runtime.device)
-    spread, scorer.mean = torch.std_mean(balanced_batch(_ITEMS_AT_ONCE).float(), dim=(0, 1, 2))
-    scorer.scale = emphasis(len(spread)).to(spread.device) / (spread + 0.1 * spread.mean() + 1e-6)
-    searched = [random.permutation(side)[:_SEARCHED_FOR_MARKS] for side in sides]
-    is_target = torch.arange(sum(map(len, searched))) >= len(searched[0])
-    marks = find_marks(features[np.concatenate(searched)].flatten(1, 2), is_target)
-    scorer.mark_weight, scorer.mark_bias = (part.to(runtime.device) for part in marks)
-    optimiser = torch.optim.AdamW(scorer.parameters(), _RATE, weight_decay=_DECAY)
+    optimiser = torch.optim.AdamW(scorer.parameters(), _RATE, weight_decay=_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, total_steps=_STEPS)
-    truth = torch.arange(2.0, device=runtime.device).repeat_interleave(_PER_SIDE)
+    truth = torch.arange(2.0, device=device).repeat_interleave(_PER_SIDE)
     for _ in range(_STEPS):
-        maps = scorer(balanced_batch(_PER_SIDE))
-        loss = F.binary_cross_entropy_with_logits(pool_evidence(maps), truth)
+        source, target = (random.integers(len(side), size=_PER_SIDE) for side in sides)
+        rows = torch.from_numpy(np.concatenate([source, len(sides[0]) + target])).to(device)
+        with runtime.autocast():
+            maps = scorer.learned(inputs.index_select(0, rows))
+        loss = F.binary_cross_entropy_with_logits(pool_evidence(maps + marked[rows]), truth)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         schedule.step()
     return scorer.eval()
+
+
+def _initial_scorer(
+    features: Tensor, sides: Sequence[Integers], random: np.random.Generator
+) -> Scorer:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(int(random.integers(2**31)))
+        scorer = Scorer(features.shape[-1])
+    sample = np.concatenate([random.choice(side, _ITEMS_AT_ONCE // 2) for side in sides])
+    spread, scorer.mean = torch.std_mean(features[sample].float(), dim=(0, 1, 2))
+    scorer.scale = emphasis(len(spread)) / (spread + 0.1 * spread.mean() + 1e-6)
+    searched = [random.permutation(side)[:_SEARCHED_FOR_MARKS] for side in sides]
+    rows = torch.from_numpy(np.concatenate(searched))
+    scorer.mark_weight, scorer.mark_bias = find_marks(
+        features.index_select(0, rows).flatten(1, 2), torch.arange(len(rows)) >= len(searched[0])
+    )
+    return scorer

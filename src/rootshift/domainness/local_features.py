@@ -12,7 +12,7 @@ GRID = 16
 _STATISTICS = 19
 _TEXTURE_WINDOWS = (3, 7)
 # Deep layers describe what is in the picture, which a few hundred images are quick to overfit.
-_EMPHASIS = {"statistics": 3.0, "early": 0.3, "deep": 0.1}
+_EMPHASIS = {"statistics": 3.0, "early": 0.5, "deep": 0.15}
 
 
 class LocalFeatures(Extractor):
