@@ -48,7 +48,7 @@ def rare_stamp(folder, device, seed):
 def main():
     parser = compute_parser(__doc__)
     parser.add_argument("--methods", nargs="+", default=["evidence", "occlusion"])
-    parser.add_argument("--seed", type=int, default=2, help="of the images and the places")
+    parser.add_argument("--seed", type=int, default=3, help="of the images and the places")
     args = parser.parse_args()
     folders = [args.data / "office31" / base for base in BASES]
     rows = []

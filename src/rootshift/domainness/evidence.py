@@ -25,7 +25,7 @@ _RATE = 4.5e-3
 _DECAY = 0.5
 _ITEMS_AT_ONCE = 64
 _SEARCHED_FOR_MARKS = 400  # Images a side. The search takes time as their square.
-_MARK_EVIDENCE = 30.0  # In one cell, enough to outweigh the rest of an image.
+_MARK_EVIDENCE = 60.0  # In one cell, enough to outweigh the rest of an image.
 _WINDOW = 5  # In cells.
 _WINDOW_SHARE = 2 / 3
 _LARGEST_EXPONENT = 700
@@ -135,13 +135,9 @@ def train_scorer(
     """`sides` holds the rows to train on: the source's, and the target's."""
     random, device = np.random.default_rng(seed), runtime.device
     scorer = _initial_scorer(features, sides, random).to(device)
-    # The parts that training does not change are computed once.
     blocks = torch.from_numpy(np.concatenate(sides)).split(_ITEMS_AT_ONCE)
-    fixed = (
-        (scorer.standardise(block).to(runtime.dtype), scorer.marked(block))
-        for block in (features.index_select(0, rows).to(device) for rows in blocks)
-    )
-    inputs, marked = map(torch.cat, zip(*fixed, strict=True))
+    standardised = (scorer.standardise(features.index_select(0, b).to(device)) for b in blocks)
+    inputs = torch.cat([block.to(runtime.dtype) for block in standardised])
 
     optimiser = torch.optim.AdamW(scorer.parameters(), _RATE, weight_decay=_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, total_steps=_STEPS)
@@ -149,9 +145,9 @@ def train_scorer(
     for _ in range(_STEPS):
         source, target = (random.integers(len(side), size=_PER_SIDE) for side in sides)
         rows = torch.from_numpy(np.concatenate([source, len(sides[0]) + target])).to(device)
-        with runtime.autocast():
+        with runtime.autocast():  # Without the marks, or it would leave what they find unmapped.
             maps = scorer.learned(inputs.index_select(0, rows))
-        loss = F.binary_cross_entropy_with_logits(pool_evidence(maps + marked[rows]), truth)
+        loss = F.binary_cross_entropy_with_logits(pool_evidence(maps), truth)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -12,15 +12,15 @@ from torch import Tensor
 MARKS = 4  # Half of them for each side.
 
 _CANDIDATES_AN_IMAGE = 2
-_OTHER_IMAGES_NEEDED = 3
-_LEAST_LEAD = 1.3  # Their response, over the strongest on the other side.
+_FEWEST_MARKED_IMAGES = 4
+_LEAST_LEAD = 1.5  # A marked image's response, over the strongest on the other side.
 _SHRINKAGE = 0.01
 _IMAGES_AT_ONCE = 32
 _IMAGES_FOR_COVARIANCE = 96
 
 
 class Marks(NamedTuple):
-    """`features @ weight + bias` is 0 at the other side's best match, and 1 on a typical mark."""
+    """`features @ weight + bias` is 0 at the other side's best match, and 1 at twice that."""
 
     weight: Tensor  # [width, MARKS]. The source's marks come first; a column of zeros is none.
     bias: Tensor  # [MARKS]
@@ -49,15 +49,14 @@ def find_marks(features: Tensor, is_target: Tensor) -> Marks:
 
     marks = Marks(mean.new_zeros(len(mean), MARKS), mean.new_zeros(MARKS))
     for is_own, places in zip((~is_target, is_target), torch.arange(MARKS).chunk(2), strict=True):
-        if is_own.sum() <= _OTHER_IMAGES_NEEDED:
-            continue
-        # The strongest response is to the candidate's own image, so it does not count.
-        typical = responses[is_own].topk(_OTHER_IMAGES_NEEDED + 1, dim=0).values[-1]
-        rival = responses[~is_own].amax(dim=0).clamp(min=1)
-        leads, best = (typical / rival).topk(len(places))
-        for place, lead, candidate in zip(places, leads, best, strict=True):
-            if lead > _LEAST_LEAD:
-                gap = typical[candidate] - rival[candidate]
-                marks.weight[:, place] = filters[:, candidate] / gap
-                marks.bias[place] = -(mean @ filters[:, candidate] + rival[candidate]) / gap
+        rivals = responses[~is_own].amax(dim=0).clamp(min=1)
+        matches = responses[is_own] > _LEAST_LEAD * rivals  # [own images, candidates]
+        for place in places:
+            count, best = matches.sum(dim=0).max(dim=0)
+            # What most images show, training finds unaided and maps better.
+            if not _FEWEST_MARKED_IMAGES <= count <= is_own.sum() / 2:
+                break
+            marks.weight[:, place] = filters[:, best] / rivals[best]
+            marks.bias[place] = -mean @ marks.weight[:, place] - 1
+            matches = matches[~matches[:, best]]  # The next mark must account for other images.
     return marks
