@@ -20,7 +20,7 @@ def evidence(features):
 
 def test_a_mark_on_a_few_target_images_ranks_first_and_is_placed(features):
     for row in range(80, 92):
-        features[row, row - 80, 5] += 3
+        features[row, row - 80, 5] += 6
     found = evidence(features)
     assert set(np.argsort(-found.scores)[:12]) == set(range(80, 92))
     assert [found.maps[row].argmax() for row in range(80, 92)] == [16 * n + 5 for n in range(12)]

@@ -88,7 +88,7 @@ def _trace(module: nn.Module, name: str, example: Tensor) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:
-            program = torch.onnx.export(
+            program: Any = torch.onnx.export(
                 module,
                 (example,),
                 input_names=[name],
@@ -99,4 +99,4 @@ def _trace(module: nn.Module, name: str, example: Tensor) -> Any:
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).splitlines()[0]
             raise RootshiftError(f"this backbone cannot be exported to ONNX: {cause}") from error
-    return program.model_proto  # type: ignore[union-attr]
+    return program.model_proto

@@ -105,7 +105,7 @@ class Explanation(Result):
         )
         if self.impact.matters:
             return f"It matters, at about {100 * self.impact.lost:.0f} points: {figures}."
-        return f"It costs almost nothing: {figures}."
+        return f"It costs little or nothing: {figures}."
 
     def rows(self) -> list[dict[str, Any]]:
         return [vars(score).copy() for score in self.scores]

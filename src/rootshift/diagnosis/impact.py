@@ -19,7 +19,7 @@ from rootshift.diagnosis.observation import Observation
 
 COSTED_IMAGES = 200
 FEWEST_A_CLASS = 4  # On average. With fewer, a stand-in says little about a real model.
-NEGLIGIBLE_LOSS = 0.03
+NEGLIGIBLE_LOSS = 0.05  # Less is within the range of the estimate.
 _FOLDS = 5
 
 

@@ -70,8 +70,8 @@ class _Worker:
         return {"result": np.frombuffer(self._pickle.dumps(result), np.uint8)}
 
 
-def _log_notice(notice: dict[str, Any], **_: object) -> None:
-    logging.getLogger(__name__).warning("Ray: %s", " ".join(notice["lines"]))
+def _log_notice(data: dict[str, Any], ignore_prefix: bool) -> None:
+    logging.getLogger(__name__).warning("Ray: %s", " ".join(data["lines"]))
 
 
 def _connect(address: str) -> Any:

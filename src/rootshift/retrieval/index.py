@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from rootshift.adaptation.model import Model
+from rootshift.adaptation.model import Model, embed
 from rootshift.adaptation.storage import load_model, write_model
 from rootshift.data.collection import Collection, Skipped
 from rootshift.data.items import Item
@@ -94,6 +95,11 @@ class Index:
 
     def __init__(self, model: Model, store: VectorStore, lines: list[bytes]) -> None:
         self.model, self.store, self._lines = model, store, lines
+
+    @classmethod
+    def empty(cls, model: Model) -> Self:
+        width = embed(model.head, torch.ones(1, model.feature_width), "source").shape[1]
+        return cls(model, VectorStore.create(width), [])
 
     @classmethod
     def open(cls, folder: Path, *, module: nn.Module | None = None, writable: bool = False) -> Self:

@@ -18,7 +18,6 @@ from rootshift.outputs import staged_folder
 from rootshift.report.pages import PAGE_SIGNATURE
 from rootshift.report.retrieval import write_search
 from rootshift.retrieval.index import Index, Indexing, Search
-from rootshift.retrieval.vectors import VectorStore
 from rootshift.verbs.arguments import (
     ModelLike,
     PathLike,
@@ -60,25 +59,23 @@ def index(
     gallery = None if gallery is None else open_collection(gallery, name="the gallery")
     runtime = Runtime.choose(device, ray=ray)
     with staged_folder(Path(out), "index") as folder:
-        opened = Index.open(Path(out), module=module, writable=True) if is_update else None
-        removed = opened.remove([remove] if isinstance(remove, str) else remove) if opened else 0
+        if gallery is None or is_update:
+            opened = Index.open(Path(out), module=module, writable=True)
+        elif model is None:
+            opened = Index.empty(_plain_model(backbone or defaults.BACKBONE, gallery, runtime))
+        else:
+            opened = Index.empty(as_model(model))
+        removed = opened.remove([remove] if isinstance(remove, str) else remove)
         if gallery:
-            if opened:
-                model = opened.model
-            elif model is None:
-                model = _plain_model(backbone or defaults.BACKBONE, gallery, runtime)
-            model = as_model(model)
-            gallery, embedding = model.embed(gallery, side, runtime)
-            opened = opened or Index(model, VectorStore.create(embedding.shape[1]), [])
+            gallery, embedding = opened.model.embed(gallery, side, runtime)
             opened.add(gallery, embedding)
-        opened.write(folder)  # type: ignore[union-attr]
-    store = opened.store  # type: ignore[union-attr]
+        opened.write(folder)
     return Indexing(
         str(out),
-        len(store),
+        len(opened.store),
         len(gallery or ()),
         removed,
-        store.is_exact,
+        opened.store.is_exact,
         gallery.skipped if gallery else (),
         gallery.notes if gallery else (),
     )
