@@ -78,7 +78,7 @@ def test_views_are_rendered_once(pair):
     rootshift.features(pair[0], backbone=tiny_backbone())
     other = rootshift.Backbone(torch.nn.AdaptiveAvgPool2d(2), size=64)
     with mock.patch("rootshift.data.rendering.render_views", side_effect=AssertionError):
-        assert rootshift.features(pair[0], backbone=other).values.shape == (10, 12)
+        assert rootshift.features(pair[0], backbone=other).values.shape == (10, 2 * 12)
 
 
 def test_explain_maps_shapes_by_their_views(pair, tiny_explain, tmp_path):

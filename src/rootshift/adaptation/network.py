@@ -71,7 +71,7 @@ def fit_network(problem: Problem, training: Training) -> Fit:
 
 
 def network_trainer(problem: Problem, training: Training) -> NetworkRun:
-    has_views = _has_views(problem)
+    has_views = problem.source.collection.holds_shapes
     schedule = _schedule(problem, training, has_views=has_views)
     trained = None
     if schedule.train != "head":
@@ -79,10 +79,11 @@ def network_trainer(problem: Problem, training: Training) -> NetworkRun:
     if trained and has_views:
         trained.spec = replace(trained.spec, stages_per_view=_view_pool_place(trained))
     encoder = trained or problem.encoder
+    width = (trained.probe() if trained else problem.source.features).shape[1]
     batches = batches_for(problem, encoder, schedule.train)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(problem.seed)
-        head = NetworkHead(features=problem.source.features.shape[1], classes=problem.class_count)
+        head = NetworkHead(features=width, classes=problem.class_count)
         terms = _terms(problem, training)
     learner = Learner(trained, batches.start, head.bottleneck)
     return NetworkRun(Trainer(problem, learner, terms, batches, schedule), encoder, head)
@@ -108,11 +109,6 @@ def train_on_source(problem: Problem, part: Part, steps: int) -> Encoder:
 
 def is_untrained(encoder: Encoder | None) -> bool:
     return encoder is not None and encoder.spec.architecture == LENET
-
-
-def _has_views(problem: Problem) -> bool:
-    item = problem.source.collection.items[0]
-    return problem.encoder is not None and len(item.views(problem.encoder.reading)) > 1
 
 
 def _schedule(problem: Problem, training: Training, *, has_views: bool) -> Schedule:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rootshift.aliases import Integers
 from rootshift.data.items import FeatureRow, Item
+from rootshift.data.shapes import ShapeItem
 from rootshift.errors import RootshiftError
 
 HOW_TO_LABEL = (
@@ -46,6 +47,10 @@ class Collection:
     @property
     def holds_features(self) -> bool:
         return isinstance(self.items[0], FeatureRow)
+
+    @property
+    def holds_shapes(self) -> bool:
+        return isinstance(self.items[0], ShapeItem)
 
     def class_indices(self) -> Integers:
         """Each item's place in `classes`. Every item must have a label."""

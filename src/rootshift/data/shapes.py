@@ -14,7 +14,7 @@ from rootshift.data.reading import Reading
 from rootshift.defaults import UpAxis
 
 
-class _Shape(Item):
+class ShapeItem(Item):
     def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
         """Four views from around the shape, two by two."""
         views = self.views(replace(reading, size=defaults.SIZE))
@@ -22,7 +22,7 @@ class _Shape(Item):
 
 
 @dataclass(frozen=True, eq=False)
-class ShapeFile(FileItem, _Shape):
+class ShapeFile(FileItem, ShapeItem):
     up: UpAxis | None  # None stands for the format's own convention.
     cache: Cache
 
@@ -45,7 +45,7 @@ class ShapeFile(FileItem, _Shape):
 
 @dataclass(frozen=True, eq=False)
 class _Picture(Item):
-    shape: _Shape
+    shape: ShapeItem
 
     def digest(self) -> str:
         return cache_key("picture", self.shape.digest())
@@ -56,11 +56,11 @@ class _Picture(Item):
 
 def as_picture(item: Item) -> Item:
     """The item as one image. For a shape, that is a sheet of its views."""
-    return _Picture(item.name, item) if isinstance(item, _Shape) else item
+    return _Picture(item.name, item) if isinstance(item, ShapeItem) else item
 
 
 @dataclass(frozen=True, eq=False)
-class ViewFolder(_Shape):
+class ViewFolder(ShapeItem):
     files: tuple[ImageFile, ...]
 
     def location(self) -> str:

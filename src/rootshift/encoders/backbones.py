@@ -54,6 +54,7 @@ def build_encoder(
     *,
     size: int = defaults.SIZE,
     white_level: float = FULL_16_BITS,
+    for_shapes: bool = False,
     seed: int = 0,
 ) -> Encoder:
     """An encoder with pretrained weights. `size` holds unless the backbone names its own."""
@@ -72,6 +73,7 @@ def build_encoder(
         Reading(size, white_level),
         mean=tuple(backbone.mean or config.get("mean", IMAGENET_DEFAULT_MEAN)),
         std=tuple(backbone.std or config.get("std", IMAGENET_DEFAULT_STD)),
+        appends_maximum=for_shapes,
     )
     return Encoder(spec, network)
 

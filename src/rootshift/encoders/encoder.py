@@ -27,8 +27,10 @@ class EncoderSpec:
     reading: Reading
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    # How many stages see each view alone, before the element-wise maximum. With None the views'
-    # final features are averaged, which leaves a shape comparable with a single photo.
+    # The views' final features are averaged, which leaves a shape comparable with one photo.
+    # For shapes their maximum follows the mean, since a telling part may show in one view only.
+    appends_maximum: bool = False
+    # In place of both: how many stages see each view alone, before the element-wise maximum.
     stages_per_view: int | None = None
 
 
@@ -113,8 +115,7 @@ class Encoder(Extractor):
         for number, stage in list(enumerate(self.stages, start=1))[start:stop]:
             values = stage(values)
             if number == (self.spec.stages_per_view or len(self.stages)):
-                views = values.unflatten(0, (items, -1))
-                values = views.amax(dim=1) if self.spec.stages_per_view else views.float().mean(1)
+                values = self._pool_views(values.unflatten(0, (items, -1)))
         return values.flatten(1) if stop is None else values.unflatten(0, (items, -1))
 
     def activations(self, images: Tensor, *, coarsest: int = 1) -> tuple[list[Tensor], Tensor]:
@@ -144,6 +145,12 @@ class Encoder(Extractor):
             self.stages = pooling_shortcut(self.stages, self.reading.size)
         self.network.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.dtype = dtype
+
+    def _pool_views(self, views: Tensor) -> Tensor:
+        if self.spec.stages_per_view:
+            return views.amax(dim=1)
+        mean = views.float().mean(dim=1)
+        return torch.cat([mean, views.amax(dim=1)], dim=1) if self.spec.appends_maximum else mean
 
     def _as_grid(self, values: Tensor) -> Tensor | None:
         if values.ndim == 3:  # A transformer's tokens.

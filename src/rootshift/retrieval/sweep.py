@@ -82,7 +82,7 @@ def run_trials(problem: Problem, queries: Collection, plan: Sequence[Training]) 
             key = cache_key("trial", data, training)
             if (scores := cache.get(key)) is None:
                 fit = fit_network(problem, training)
-                width = problem.source.features.shape[1]
+                width = fit.head.settings()["features"]
                 model = Model("network", source.classes, width, fit.extractor, fit.head)
                 found = evaluate_model(model, queries, source, problem.runtime, side="target")
                 scores = np.array([found.map, found.first_tier, found.accuracy], float)

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
-from rootshift import defaults
 from rootshift.adaptation.model import Model
 from rootshift.adaptation.storage import load_model
 from rootshift.data.collection import Collection
@@ -25,16 +24,16 @@ def as_model(model: ModelLike) -> Model:
     return model if isinstance(model, Model) else load_model(Path(model))
 
 
-def encoder_for(
-    backbone: BackboneLike, *collections: Collection, size: int = defaults.SIZE, seed: int = 0
-) -> Encoder | None:
+def encoder_for(backbone: BackboneLike, *collections: Collection, seed: int = 0) -> Encoder | None:
     """None if the collections are features already."""
     kinds = {collection.holds_features for collection in collections}
     if len(kinds) > 1:
         raise RootshiftError("give feature arrays for both collections, or for neither")
     if kinds == {True}:
         return None
-    return build_encoder(backbone, size=size, white_level=white_level(collections), seed=seed)
+    for_shapes = any(collection.holds_shapes for collection in collections)
+    white = white_level(collections)
+    return build_encoder(backbone, white_level=white, for_shapes=for_shapes, seed=seed)
 
 
 def folder_if_given(
