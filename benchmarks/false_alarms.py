@@ -16,7 +16,7 @@ from rootshift.encoders.extraction import extract
 from rootshift.encoders.runtime import Runtime
 
 # Base collection, photos, and copies of each.
-CASES = {"Webcam": ("webcam", 794, 1), "Amazon, bursts of 4": ("amazon", 200, 4)}
+CASES = {"Webcam": ("webcam", 794, 1), "Amazon, bursts of 4": ("amazon", 100, 4)}
 
 
 @cache
