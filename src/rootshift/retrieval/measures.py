@@ -97,8 +97,9 @@ class _Ranks:
     def of(cls, distances: Floats, relevant: Integers) -> "_Ranks":
         # A full sort would take most of the time. Items that share a bin with a relevant one
         # need sorting; the others only need counting.
-        width = np.ptp(distances) / len(distances) or 1.0
-        bins = ((distances - distances.min()) / width).astype(np.int64)
+        offsets = distances - distances.min()
+        offsets /= offsets.max() / len(distances) or 1.0
+        bins = offsets.astype(np.int64)
         counts = np.bincount(bins)
         has_hit = np.zeros(len(counts), dtype=bool)
         has_hit[bins[relevant]] = True
@@ -149,12 +150,15 @@ def _distance_rows(queries: Floats, gallery: Floats) -> Iterator[Floats]:
     buffer = np.empty((min(step, len(queries)), len(distinct)))
     for start in range(0, len(queries), step):
         batch = -2 * (queries[start : start + step] - origin)
+        # With a column of ones, the product also adds each item's squared length.
+        batch = np.column_stack([batch, np.ones(len(batch))])
         distances = buffer[: len(batch)]
         for columns in _blocks(len(distinct)):
             items = gallery[distinct[columns]] - origin
-            distances[:, columns] = batch @ items.T + np.einsum("id,id->i", items, items)
+            items = np.column_stack([items, np.einsum("id,id->i", items, items)])
+            np.matmul(batch, items.T, out=distances[:, columns])
         for row in distances:
-            yield row[column_of_item]
+            yield row.take(column_of_item)
 
 
 def _distinct_rows(matrix: Floats) -> tuple[Integers, Integers]:
