@@ -79,4 +79,7 @@ def test_distillation_matches_a_loop(outputs):
     outputs = outputs._replace(target_rows=torch.arange(SIZE).flip(0))
     rows = zip(outputs.target_logits, outputs.target_rows, strict=True)
     expected = sum(-(beliefs[row] * logits.log_softmax(0)).sum() for logits, row in rows) / SIZE
-    torch.testing.assert_close(losses.Distillation(beliefs)(outputs), expected)
+    torch.testing.assert_close(losses.Distillation(beliefs)(outputs), 0.3 * expected)
+    fading = losses.Distillation(beliefs, fades=True)
+    torch.testing.assert_close(fading(outputs), 0.6 * expected)
+    assert fading(outputs._replace(progress=0.7)) == 0

@@ -105,7 +105,9 @@ class CenterLoss(nn.Module):
         source_offsets = outputs.source_embedding - self.centres[outputs.labels]
         target_offsets = outputs.target_embedding - self.centres[guesses]
         source = source_offsets.square().sum(dim=1).mean()
-        target = (target_offsets.square().sum(dim=1) * (confidence > CONFIDENT)).mean()
+        # Not a mean, as a run on the source alone has no target items.
+        target = target_offsets.square().sum(dim=1) @ (confidence > CONFIDENT).float()
+        target = target / len(outputs.labels)
         # The update of Wen et al., whose pace does not depend on the loss's weight.
         members = F.one_hot(outputs.labels, len(self.centres)).T.float()
         pull = members @ source_offsets.detach() / (1 + members.sum(dim=1, keepdim=True))
