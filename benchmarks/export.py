@@ -19,7 +19,9 @@ def agreement(task, method, backbone):
         session = onnxruntime.InferenceSession(exported.file)
     same = 0
     for item, label in zip(task.target.items, adapted.predictions.labels, strict=True):
-        pixels = Image.open(item.path).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)
+        image = Image.open(item.path)
+        image.draft(None, (224, 224))
+        pixels = image.convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)
         probabilities = session.run(["probabilities"], {"pixels": np.asarray(pixels)[None]})[0]
         same += exported.classes[probabilities.argmax()] == label
     return method, backbone, f"{same} of {len(task.target)} ({same / len(task.target):.1%})"

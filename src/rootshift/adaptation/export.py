@@ -79,7 +79,8 @@ def _input(model: Model, views: int) -> tuple[str, Tensor, str]:
     preprocessing = (
         f"Turn each image upright, flatten it on white, and resize the whole of it to {size} x "
         f"{size} with Pillow's bicubic filter. Give uint8 RGB, [batch, {str(shape)[1:]}; "
-        "the graph normalises it."
+        f"the graph normalises it. Open a JPEG with Image.draft(None, ({size}, {size})), as "
+        "rootshift does."
     )
     return "pixels", torch.zeros(2, *shape, dtype=torch.uint8), preprocessing
 

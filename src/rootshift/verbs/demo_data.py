@@ -11,8 +11,8 @@ from rootshift.aliases import Floats
 
 _SIZE = 128
 _A_CLASS = 15
-_PAPER = np.array([205, 180, 135])
-_INK = np.array([55, 50, 95])
+_PAPER = np.array([235, 222, 195])
+_INK = np.array([30, 30, 60])
 
 
 def write_demo_data(folder: Path, *, seed: int) -> None:
@@ -48,10 +48,8 @@ def _clean(ink: Floats) -> Image.Image:
 
 
 def _photographed(ink: Floats, random: np.random.Generator) -> Image.Image:
-    """Blue ink on yellow paper, under uneven light, out of focus and noisy."""
+    """Blue ink on yellow paper, under uneven light, and out of focus."""
     slope = np.linspace(-1, 1, _SIZE) * random.uniform(-0.15, 0.15, (2, 1))
     light = (random.uniform(0.8, 1) + slope[0][:, None] + slope[1])[..., None]
     page = Image.fromarray((light * (_PAPER + (_INK - _PAPER) * ink)).clip(0, 255).astype(np.uint8))
-    page = page.filter(ImageFilter.GaussianBlur(random.uniform(0.6, 1.2)))
-    noisy = np.asarray(page) + random.normal(0, 1.5, (_SIZE, _SIZE, 3))
-    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+    return page.filter(ImageFilter.GaussianBlur(random.uniform(0.6, 1.2)))
