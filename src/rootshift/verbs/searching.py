@@ -112,5 +112,5 @@ def search(
 
 def _plain_model(backbone: BackboneLike, gallery: Collection, runtime: Runtime) -> Model:
     encoder = encoder_for(backbone, gallery)
-    width = extract(gallery, encoder, runtime).features.shape[1]
-    return Model("backbone", (), width, encoder, PlainHead())
+    example = encoder.probe() if encoder else extract(gallery.select([0]), None, runtime).features
+    return Model("backbone", (), example.shape[1], encoder, PlainHead())
