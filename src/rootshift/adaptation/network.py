@@ -23,7 +23,6 @@ from rootshift.adaptation.training.settings import Part, Schedule, Training
 from rootshift.adaptation.training.teacher import teacher_beliefs
 from rootshift.encoders.backbones import LENET
 from rootshift.encoders.encoder import Encoder
-from rootshift.encoders.stages import has_weights
 
 SOURCE_ONLY: dict[str, Any] = {
     "adversary": "none",
@@ -130,7 +129,7 @@ def _schedule(problem: Problem, training: Training, *, has_views: bool) -> Sched
 
 def _view_pool_place(encoder: Encoder) -> int:
     """Views meet before the fully connected layers, or else before the last block."""
-    weighted = [place for place, stage in enumerate(encoder.stages) if has_weights(stage)]
+    weighted = encoder.weighted_stages
     convolutional = [
         place
         for place in weighted

@@ -9,14 +9,14 @@ from typing import Self
 
 import torch
 from timm.models.resnet import ResNet
-from timm.models.vision_transformer import VisionTransformer
+from timm.models.vision_transformer import Attention, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from rootshift.cache import cache_key
 from rootshift.data.reading import Reading
 from rootshift.encoders.runtime import Runtime
-from rootshift.encoders.stages import cut_into_stages, pooling_shortcut
+from rootshift.encoders.stages import cut_into_stages, has_weights, pooling_shortcut
 
 OWN_MODULE = "module"
 
@@ -58,7 +58,7 @@ class Extractor(nn.Module):
         fast = copy.deepcopy(self).cpu().eval().requires_grad_(False)
         for module in list(fast.modules()):
             if isinstance(module, Encoder):
-                module.speed_up(runtime.dtype, pooled_only=module is fast)
+                module.speed_up(runtime)
         return fast.to(runtime.device)
 
 
@@ -70,8 +70,7 @@ class Encoder(Extractor):
         super().__init__()
         self.spec = spec
         self.network = network.eval()
-        # A plain list, so that saved weights keep the network's own names.
-        self.stages = cut_into_stages(network, spec.reading.size)
+        self._cut()
         self.dtype = torch.float32
         self.register_buffer("mean", torch.tensor(spec.mean) * 255, persistent=False)
         self.register_buffer("std", torch.tensor(spec.std) * 255, persistent=False)
@@ -98,6 +97,11 @@ class Encoder(Extractor):
     def has_batch_norm(self) -> bool:
         return any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
 
+    @property
+    def weighted_stages(self) -> list[int]:
+        """The places of the stages that hold a convolution or a matrix."""
+        return [place for place, stage in enumerate(self.stages) if has_weights(stage)]
+
     def forward(self, pixels: Tensor) -> Tensor:
         """Pooled features, `[items, width]`."""
         return self.run(self.normalise(pixels)).float()
@@ -112,7 +116,8 @@ class Encoder(Extractor):
         Without `stop` the result is `[items, width]`. With it, the views axis stays.
         """
         items, values = inputs.shape[0], inputs.flatten(0, 1)
-        for number, stage in list(enumerate(self.stages, start=1))[start:stop]:
+        stages = self._pooling_stages if stop is None else self.stages
+        for number, stage in list(enumerate(stages, start=1))[start:stop]:
             values = stage(values)
             if number == (self.spec.stages_per_view or len(self.stages)):
                 values = self._pool_views(values.unflatten(0, (items, -1)))
@@ -134,17 +139,29 @@ class Encoder(Extractor):
                 break
         return list(by_side.values()), values
 
-    def speed_up(self, dtype: torch.dtype, *, pooled_only: bool) -> None:
+    def speed_up(self, runtime: Runtime) -> None:
         # Nothing is known about what precision or layout a user's module tolerates.
         if self.is_own_module or self.dtype != torch.float32:
             return
         if type(self.network) is ResNet:
             _fold_batch_norm(self.network)
-            self.stages = cut_into_stages(self.network, self.reading.size)
-        elif pooled_only and not self.spec.stages_per_view:
-            self.stages = pooling_shortcut(self.stages, self.reading.size)
-        self.network.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.dtype = dtype
+            self._cut()
+        self.choose_attention(runtime)
+        self.network.to(runtime.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.dtype = runtime.dtype
+
+    def choose_attention(self, runtime: Runtime) -> None:
+        """On a CPU in bfloat16, two plain products take half the time of torch's fused kernel."""
+        if not self.is_own_module:
+            is_fused = not (runtime.is_cpu and runtime.dtype == torch.bfloat16)
+            for module in self.network.modules():
+                if type(module) is Attention:
+                    module.fused_attn = is_fused  # type: ignore[misc]
+
+    def _cut(self) -> None:
+        # Plain lists, so that saved weights keep the network's own names.
+        self.stages = cut_into_stages(self.network, self.reading.size)
+        self._pooling_stages = pooling_shortcut(self.stages)
 
     def _pool_views(self, views: Tensor) -> Tensor:
         if self.spec.stages_per_view:

@@ -9,14 +9,15 @@ from typing import Any
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from rootshift.errors import RootshiftError
+
+_PROBE_TOKENS = 16
 
 
 def cut_into_stages(network: nn.Module, size: int) -> list[nn.Module]:
     """Stages that share the network's modules. One that cannot be cut is a single stage."""
-    probe = _probe(size)
+    probe = _probe(2, 3, size, size)
     with torch.no_grad():
         try:
             expected = network(probe.clone())
@@ -31,15 +32,13 @@ def cut_into_stages(network: nn.Module, size: int) -> list[nn.Module]:
 
 
 @torch.no_grad()
-def pooling_shortcut(stages: list[nn.Module], size: int) -> list[nn.Module]:
+def pooling_shortcut(stages: list[nn.Module]) -> list[nn.Module]:
     """The same pooled features for less work, where a transformer reads its class token alone."""
     if not isinstance(stages[0], _Tokens):
         return stages
     *early, last_block, norm, pool = stages
-    tokens, shortcut = (
-        nn.Sequential(*early)(_probe(size)[:1]),
-        [_ClassToken(last_block), norm, pool],
-    )
+    shortcut = [_ClassToken(last_block), norm, pool]
+    tokens = _probe(2, _PROBE_TOKENS, stages[0].width)
     is_same = _reproduces(shortcut, tokens, pool(norm(last_block(tokens))))
     return [*early, *shortcut] if is_same else stages
 
@@ -49,8 +48,8 @@ def has_weights(module: nn.Module) -> bool:
     return any(parameter.ndim > 1 for parameter in module.parameters())
 
 
-def _probe(size: int) -> Tensor:
-    return torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+def _probe(*shape: int) -> Tensor:
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
 
 
 def _candidate_cuts(network: Any) -> Iterator[list[nn.Module]]:
@@ -97,6 +96,7 @@ class _Tokens(nn.Module):
         super().__init__()
         self.patch_embed = network.patch_embed
         self.norm = network.norm_pre
+        self.width = network.embed_dim
         self._network = (network,)  # In a tuple, so that its blocks are not counted as ours.
 
     def forward(self, images: Tensor) -> Tensor:
@@ -104,7 +104,11 @@ class _Tokens(nn.Module):
 
 
 class _ClassToken(nn.Module):
-    """A transformer block, computed for the first token only."""
+    """A transformer block, computed for the first token only.
+
+    One query needs no key or value of any token: the key matrix is applied to the query, and the
+    value matrix to the tokens' weighted mean. The key's bias is the same for all, and drops out.
+    """
 
     def __init__(self, block: Any) -> None:
         super().__init__()
@@ -112,9 +116,13 @@ class _ClassToken(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         block, attention = self.block, self.block.attn
-        heads = attention.qkv(block.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1))
-        queries, keys, values = heads.permute(2, 0, 3, 1, 4)  # Each [images, heads, tokens, C].
-        attended = F.scaled_dot_product_attention(queries[:, :, :1], keys, values)
+        by_head = 3, attention.num_heads, -1
+        _, to_key, to_value = attention.qkv.weight.unflatten(0, by_head)  # [heads, D, C]
+        value_bias = attention.qkv.bias.unflatten(0, by_head)[2]
+        normed = block.norm1(tokens)
+        query = attention.qkv(normed[:, 0]).unflatten(1, by_head)[:, 0] * attention.scale
+        weights = (torch.einsum("nhd,hdc->nhc", query, to_key) @ normed.mT).softmax(dim=2)
+        attended = torch.einsum("nhc,hdc->nhd", weights @ normed, to_value) + value_bias
         token = tokens[:, :1] + block.ls1(attention.proj(attended.flatten(1)[:, None]))
         return token + block.ls2(block.mlp(block.norm2(token)))
 

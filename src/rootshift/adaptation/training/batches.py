@@ -15,7 +15,6 @@ from rootshift.aliases import Integers, Side
 from rootshift.data.items import Item
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.encoders.extraction import Extracted, extract
-from rootshift.encoders.stages import has_weights
 from rootshift.encoders.workers import map_on_threads
 from rootshift.errors import RootshiftError
 from rootshift.progress import progress_bar
@@ -167,7 +166,7 @@ class _FrozenStages(Extractor):
 def batches_for(problem: Problem, encoder: Encoder | None, train: Part) -> Batches:
     if encoder is None or train == "head":
         return ActivationBatches(problem, encoder, len(encoder.stages) if encoder else 0)
-    weighted = [place for place, stage in enumerate(encoder.stages) if has_weights(stage)]
+    weighted = encoder.weighted_stages
     if train == "last" and len(weighted) > LAST_BLOCKS:
         return ActivationBatches(problem, encoder, weighted[-LAST_BLOCKS])
     return PixelBatches(problem, encoder)

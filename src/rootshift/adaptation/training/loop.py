@@ -79,6 +79,8 @@ class Trainer:
         self.learner, self._terms = learner, nn.ModuleList(terms)
         self._state = nn.ModuleList([learner, self._terms])
         self._state.to(problem.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if learner.encoder:
+            learner.encoder.choose_attention(problem.runtime)
         self._optimiser = self._make_optimiser()
 
     def run(self, *, identity: object, before_step: Callable[[int], None] | None = None) -> None:
