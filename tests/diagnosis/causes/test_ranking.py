@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from benchmarks.planted_causes import WAYS, texture
 from rootshift.diagnosis.causes import advise, find_causes, name_causes
@@ -99,6 +99,19 @@ def test_a_plain_patch_that_moves_is_an_overlay(draw_sample):
         return copy
 
     assert names(name_causes(draw_sample(1), draw_sample(2, patched))) == ["overlay"]
+
+
+def test_the_outline_of_objects_that_share_a_place_is_no_overlay(draw_sample):
+    def with_part(reach):
+        def change(photo, *_):
+            photo = photo.copy()
+            ImageDraw.Draw(photo).rectangle([80 - reach, 40 - reach, 140 + reach, 180], "black")
+            return photo
+
+        return change
+
+    causes = name_causes(draw_sample(1, with_part(0)), draw_sample(2, with_part(2)))
+    assert "overlay" not in names(causes)
 
 
 def test_a_stamp_that_moves_is_an_overlay(draw_sample):

@@ -21,6 +21,7 @@ LEAST_Z = 5.5
 LEAST_AGREEMENT = 0.15
 LEAST_CELLS = 12
 MARGIN = 2  # cells
+DRIFT = 2  # cells by which blur or framing may move an edge that both sides have
 WHOLE_RIM = 0.9
 
 
@@ -57,7 +58,7 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     power = sum(np.einsum("nhwc,nhwc->hwc", vote, vote) for vote in votes)
     error = np.sqrt(power / (len(source) * len(target)))
     differs = np.abs(gap) > np.maximum(LEAST_Z * error, LEAST_AGREEMENT)
-    only_in = [differs & (np.abs(own) > 3 * np.abs(other)) for own, other in (means, means[::-1])]
+    only_in = [differs & _has_no_counterpart(own, other) for own, other in (means, means[::-1])]
     for found in only_in:
         # Pixelation and JPEG blocks make unsigned edges too, all over the image.
         unsigned = found[..., -1]
@@ -86,6 +87,12 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     inside = np.sqrt(1 - region.mean()) + MARGIN * STEP * 2 / len(region)
     picture_scale = float(inside) if covered == 4 else 1.0
     return Marking(cause, {"source": region, "target": region}, picture_scale)
+
+
+def _has_no_counterpart(own: Floats, other: Floats) -> Flags:
+    """Objects that always sit in one place, such as centred digits, make edges on both sides."""
+    nearby = ndimage.maximum_filter(np.abs(other), (2 * DRIFT + 1, 2 * DRIFT + 1, 1))
+    return np.abs(own) > np.maximum(3 * np.abs(other), 1.5 * nearby)
 
 
 def _edge_votes(images: Tensor) -> Tensor:
