@@ -37,6 +37,18 @@ def test_an_encoder_gives_timms_own_features_however_it_is_run(tmp_path, name):
     assert torch.cosine_similarity(fast, expected).min() > 0.999
 
 
+@pytest.mark.parametrize("options", [{}, {"qk_norm": True}, {"global_pool": "avg"}])
+@torch.no_grad()
+def test_a_transformer_is_right_with_weights_that_arrive_after_it_was_cut(options):
+    network = timm.create_model("test_vit", num_classes=0, img_size=64, init_values=1e-9, **options)
+    encoder = build_encoder(Backbone(network, size=64))
+    generator = torch.manual_seed(0)
+    for parameter in encoder.parameters():
+        parameter.normal_(0, 0.3, generator=generator)
+    expected = plain_features(encoder.network, PIXELS[:, 0])
+    torch.testing.assert_close(encoder(PIXELS[:, :1]), expected, rtol=1e-3, atol=1e-4)
+
+
 @torch.no_grad()
 def test_views_are_pooled_whatever_their_order():
     encoder = build_encoder(tiny_backbone())

@@ -3,6 +3,7 @@
 Maps, masks, patches, view pooling and partial training all need to stop or start midway.
 """
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,20 +16,20 @@ from rootshift.errors import RootshiftError
 _PROBE_TOKENS = 16
 
 
+@torch.no_grad()
 def cut_into_stages(network: nn.Module, size: int) -> list[nn.Module]:
     """Stages that share the network's modules. One that cannot be cut is a single stage."""
-    probe = _probe(2, 3, size, size)
-    with torch.no_grad():
-        try:
-            expected = network(probe.clone())
-        except (RuntimeError, AssertionError, ValueError) as error:
-            raise RootshiftError(f"the backbone cannot take {size} px images: {error}") from error
-        if not isinstance(expected, Tensor):
-            raise RootshiftError(f"the backbone returns a {type(expected).__name__}, not a tensor")
-        for stages in _candidate_cuts(network):
-            if _reproduces(stages, probe.clone(), expected):
-                return stages
-    return [network]
+    probe, tried = _probe(2, 3, size, size), network
+    if type(network) is VisionTransformer:
+        # The blocks are a plain chain and nearly all of the work, so the trial leaves them out.
+        tried = copy.deepcopy(network, {id(network.blocks): nn.Sequential()})
+    try:
+        expected = tried(probe.clone())
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise RootshiftError(f"the backbone cannot take {size} px images: {error}") from error
+    if not isinstance(expected, Tensor):
+        raise RootshiftError(f"the backbone returns a {type(expected).__name__}, not a tensor")
+    return _cut(network) if _reproduces(_cut(tried), probe.clone(), expected) else [network]
 
 
 @torch.no_grad()
@@ -37,10 +38,13 @@ def pooling_shortcut(stages: list[nn.Module]) -> list[nn.Module]:
     if not isinstance(stages[0], _Tokens):
         return stages
     *early, last_block, norm, pool = stages
-    shortcut = [_ClassToken(last_block), norm, pool]
+    # Weights that are yet to be loaded can leave a block so faint that any shortcut would pass.
+    tried = copy.deepcopy(last_block)
+    for parameter in tried.parameters():
+        parameter.copy_((_probe(*parameter.shape) - 0.5) / 2)
     tokens = _probe(2, _PROBE_TOKENS, stages[0].width)
-    is_same = _reproduces(shortcut, tokens, pool(norm(last_block(tokens))))
-    return [*early, *shortcut] if is_same else stages
+    is_same = _reproduces([_ClassToken(tried), norm, pool], tokens, pool(norm(tried(tokens))))
+    return [*early, _ClassToken(last_block), norm, pool] if is_same else stages
 
 
 def has_weights(module: nn.Module) -> bool:
@@ -52,16 +56,16 @@ def _probe(*shape: int) -> Tensor:
     return torch.rand(shape, generator=torch.Generator().manual_seed(0))
 
 
-def _candidate_cuts(network: Any) -> Iterator[list[nn.Module]]:
+def _cut(network: Any) -> list[nn.Module]:
     if type(network) is VisionTransformer:
-        yield [_Tokens(network), *network.blocks, network.norm, _TokenPool(network)]
+        return [_Tokens(network), *network.blocks, network.norm, _TokenPool(network)]
     stages: list[list[nn.Module]] = []
     for layer in _layers(network):
         # Norms and activations stay with the weights before them.
         if not stages or has_weights(layer) or _pools_globally(layer):
             stages.append([])
         stages[-1].append(layer)
-    yield [nn.Sequential(*layers) for layers in stages]
+    return [nn.Sequential(*layers) for layers in stages]
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
