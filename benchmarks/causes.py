@@ -1,13 +1,10 @@
 """Plant causes in one half of a collection; see whether they are named, and rightly costed."""
 
-import multiprocessing
 import time
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,7 +12,7 @@ from PIL import Image
 from sklearn.linear_model import RidgeClassifier
 from sklearn.preprocessing import normalize
 
-from benchmarks.common import argument_parser, print_table
+from benchmarks.common import compute_parser, in_parallel, print_table
 from benchmarks.planted_causes import CLASSES_KEPT, LEVELS, PLANTING_ORDER, WAYS, saved_as_jpeg
 from rootshift.diagnosis.causes import Sample, cause_cost, find_causes, name_causes
 from rootshift.diagnosis.masks import object_masks
@@ -139,7 +136,6 @@ def planted(path, plantings, random):
 
 
 def run_trial(trial, *, data, images, device):
-    torch.set_num_threads(1)
     random = np.random.default_rng(trial.seed)
     paths, labels = photos(data, trial.base)
     clean = clean_views(data, trial.base, device)
@@ -238,7 +234,6 @@ def summary(name, outcomes):
 
 
 def real_pair(*, data, images, device, source="amazon", target="webcam"):
-    torch.set_num_threads(1)
     views = [pick(clean_views(data, base, device), slice(images)) for base in (source, target)]
     samples = as_samples(*views, photos(data, source)[1][:images])
     findings = find_causes(*samples, embed=partial(embed, name=MODELS[0], device=device))
@@ -273,18 +268,15 @@ def report(outcomes):
 
 
 def main():
-    parser = argument_parser(__doc__)
+    parser = compute_parser(__doc__)
     parser.add_argument("--bases", nargs="+", default=["amazon", "webcam"])
     parser.add_argument("--images", type=int, default=200, help="a side")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    shared = {"data": Path(options.data), "images": options.images, "device": options.device}
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        real = pool.submit(real_pair, **shared)
-        report(list(pool.map(partial(run_trial, **shared), trials(options.bases, options.seed))))
-        print_table(["Amazon against Webcam", "Effect", "Direction"], real.result())
+    shared = {"data": options.data, "images": options.images, "device": options.device}
+    cases = [(trial,) for trial in trials(options.bases, options.seed)]
+    report(list(in_parallel(partial(run_trial, **shared), cases, options.jobs)))
+    print_table(["Amazon against Webcam", "Effect", "Direction"], real_pair(**shared))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """On composites with known outlines: how good the masks are, and where a change is placed."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import product
 
@@ -10,7 +8,7 @@ import torch
 from PIL import Image
 
 from benchmarks.causes import BATCH, dinov2_pass, network, photos, tally
-from benchmarks.common import argument_parser, print_table
+from benchmarks.common import compute_parser, in_parallel, print_table
 from benchmarks.planted_causes import LEVELS, WAYS, cut_out
 from rootshift.diagnosis.foreground import split_domainness
 from rootshift.diagnosis.masks import object_masks
@@ -57,10 +55,9 @@ def local_features(pixels, device):
     return torch.cat([extractor(b.to(extractor.encoder.mean.device)).cpu() for b in batches])
 
 
-def run_trial(numbered, *, data, images, device):
+def run_trial(seed, plan, *, data, images, device):
     """The masks' IoU for each image, and the verdict."""
-    torch.set_num_threads(1)
-    seed, (change, level, place) = numbered
+    change, level, place = plan
     random = np.random.default_rng(seed)
     items, scenes = products(data), photos(data, "webcam")[0]
     rows = random.permutation(len(items))[: 2 * images]
@@ -89,15 +86,12 @@ def run_trial(numbered, *, data, images, device):
 
 
 def main():
-    parser = argument_parser(__doc__)
-    parser.add_argument("--images", type=int, default=300, help="a side")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser = compute_parser(__doc__)
+    parser.add_argument("--images", type=int, default=150, help="a side")
     options = parser.parse_args()
     plans = list(product(CHANGES, LEVELS, PLACES))
     run = partial(run_trial, data=options.data, images=options.images, device=options.device)
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        overlaps, verdicts = zip(*pool.map(run, enumerate(plans)), strict=True)
+    overlaps, verdicts = zip(*in_parallel(run, [*enumerate(plans)], options.jobs), strict=True)
 
     verdict_of = dict(zip(plans, verdicts, strict=True))
     rows = [

@@ -19,6 +19,15 @@ COSTED_CAUSES = 3
 Method = Literal["refine", "none", "levels", "network", "finetune"]
 METHOD: Method = "refine"
 
+Preset = Literal["default", "paper"]
+Part = Literal["head", "last", "all"]
+Adversary = Literal["none", "dann", "cdan"]
+
+Pairs = Literal["plain", "dam", "refine"]
+Whole = Literal["frozen", "finetuned"]
+Patches = Literal["shared", "crops"]
+Grouping = Literal["domainness", "random"]
+
 MATCHES = 5
 SWEEP_VALUES = (0.0, 0.005, 0.01, 0.015, 0.02)
 DEMO_FOLDER = "rootshift-demo"

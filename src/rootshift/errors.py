@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import Any, get_args
 
 
 class RootshiftError(Exception):
@@ -10,6 +11,19 @@ class RootshiftError(Exception):
 
 class UnreadableItem(RootshiftError):
     """One image or shape cannot be used. The message is the reason, without the item's name."""
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    """`choices` is a `Literal` type."""
+    if value not in get_args(choices):
+        raise RootshiftError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def check_at_least(least: float, **values: float | None) -> None:
+    """None stands for a value that was not given."""
+    for name, value in values.items():
+        if value is not None and not value >= least:  # Written so that NaN fails too.
+            raise RootshiftError(f"{name} must be at least {least}, not {value}")
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:

@@ -1,15 +1,25 @@
+import json
+
 import numpy as np
 import pytest
+import safetensors.torch
+import timm
 import torch
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.svm import LinearSVC
 from torch import nn
 
 import rootshift
-from rootshift.adaptation.levels.machines import Affine, adaptation_machine, linear_svm
+from rootshift.adaptation.levels.machines import (
+    Affine,
+    adaptation_machine,
+    adapted_pairs,
+    linear_svm,
+)
 from rootshift.adaptation.levels.patches import SCALES, LevelFeatures
 from rootshift.domainness.evidence import Scorer
 from rootshift.encoders.backbones import build_encoder
+from tests.support import CPU
 
 
 def test_the_svm_is_scikit_learns():
@@ -29,6 +39,14 @@ def test_the_adaptation_machine_is_kernel_ridge_toward_the_sources_margins():
     peer = KernelRidge(alpha=0.1).fit(centred, margins - margins.mean(0))
     expected = peer.predict(centred) + margins.mean(0).numpy()
     np.testing.assert_allclose(adaptation_machine(classifier, target)(target), expected, atol=1e-4)
+
+
+def test_pairs_solved_together_are_those_solved_one_by_one():
+    torch.manual_seed(0)
+    classifiers = [Affine(torch.randn(12, 4), torch.randn(4)) for _ in range(3)]
+    targets = [torch.randn(9, 12) for _ in range(2)]
+    expected = [adaptation_machine(each, target) for each in classifiers for target in targets]
+    torch.testing.assert_close(adapted_pairs(classifiers, targets), expected, atol=1e-3, rtol=1e-3)
 
 
 class Brightness(Scorer):
@@ -51,6 +69,35 @@ def test_levels_match_a_loop_over_patches(patches):
         means = sorted((x + side / 2) / 256 for _, x in corners.tolist())
         expected = [means[32], means[65], means[99]]
         np.testing.assert_allclose(features[:, scale, 0], expected, atol=0.01)
+
+
+@pytest.fixture(scope="module")
+def plain_resnet(tmp_path_factory):
+    """Unlike `test_resnet`, it has no batch norm left once they are folded."""
+    file = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
+    torch.manual_seed(0)
+    safetensors.torch.save_file(timm.create_model("resnet18").state_dict(), file)
+    return rootshift.Backbone("resnet18", file, size=32)
+
+
+@torch.no_grad()
+def test_the_fast_copy_pools_from_the_same_feature_map(plain_resnet):
+    backbone = build_encoder(plain_resnet)
+    extractor = LevelFeatures(rootshift.Levels(grouping="random"), backbone, backbone, None)
+    pixels = torch.randint(256, (1, 1, 448, 448, 3), generator=torch.manual_seed(0))
+    fast = extractor.for_inference(CPU)
+    torch.testing.assert_close(fast(pixels), extractor(pixels), rtol=1e-3, atol=1e-3)
+
+
+def test_a_resnet_of_format_1_keeps_its_smaller_feature_map(source, target, plain_resnet, tmp_path):
+    options = {"backbone": plain_resnet, "domain_backbone": plain_resnet}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rootshift.adaptation.levels.patches.shared_size_for", lambda _: 32)
+        adapted = rootshift.adapt(source, target, tmp_path, method="levels", **options)
+    description = json.loads((tmp_path / "model.json").read_text())
+    del description["levels"]["shared_size"]
+    (tmp_path / "model.json").write_text(json.dumps(description | {"format": 1}))
+    assert rootshift.predict(tmp_path, target) == adapted.predictions
 
 
 @pytest.mark.parametrize(

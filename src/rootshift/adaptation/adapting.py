@@ -126,15 +126,18 @@ def adapt_with(
 ) -> Adaptation:
     """`target_labels` only score the result. `target_order` is the order of the predictions."""
     fit = fit_method(problem)
+    trained = fit.trained or problem
+    if isinstance(fit.extractor, Encoder) and fit.extractor is not trained.encoder:
+        trained = problem.with_encoder(fit.extractor)
     source, target = (
         side.features
-        if fit.extractor is problem.encoder
+        if fit.extractor is trained.encoder
         else extract(side.collection, fit.extractor, problem.runtime).features
-        for side in (problem.source, problem.target)
+        for side in (trained.source, trained.target)
     )
     references = [problem.refinement.reference]
-    if fit.extractor is not problem.encoder and isinstance(fit.extractor, Encoder):
-        references.append(problem.refine_on(source, target).reference)
+    if trained is not problem:
+        references.append(trained.refinement.reference)
     old = decide(problem.refinement.baseline, problem.target.features, "target").places
     after = decide(fit.head, target, "target")
     new = after.places

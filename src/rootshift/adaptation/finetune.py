@@ -57,7 +57,7 @@ def fit_finetune(problem: Problem, training: Training) -> Fit:
     schedule = schedule.overridden_by(training)
     if schedule.train == "head":
         raise RootshiftError("finetune trains the backbone; for the head alone, use refine")
-    batches = batches_for(problem, encoder, schedule.train)
+    batches = batches_for(problem, encoder, schedule)
     distillation = Distillation(teacher_beliefs(problem.refinement, problem.target.features))
     nuclear = NuclearNorm(
         problem.refinement.class_mix.float(), weight=_NUCLEAR_WEIGHT / schedule.batch_size
@@ -76,9 +76,9 @@ def fit_finetune(problem: Problem, training: Training) -> Fit:
 
     trainer.run(identity="finetune", before_step=renew_teacher)
     learner.cpu()
-    head = problem.with_encoder(encoder).refinement.head
+    trained = problem.with_encoder(encoder)
     reason = f"Trained {schedule.trained_part} for {schedule.steps:,} steps, then refined."
-    return Fit(encoder, head, True, reason, tuple(batches.notes))
+    return Fit(encoder, trained.refinement.head, True, reason, tuple(batches.notes), trained)
 
 
 def _initial_classifier(problem: Problem, beliefs: Tensor) -> _CosineClassifier:

@@ -19,8 +19,9 @@ from rootshift.adaptation.training.losses import (
     Distillation,
     NuclearNorm,
 )
-from rootshift.adaptation.training.settings import Part, Schedule, Training
+from rootshift.adaptation.training.settings import Schedule, Training
 from rootshift.adaptation.training.teacher import teacher_beliefs
+from rootshift.defaults import Part
 from rootshift.encoders.backbones import LENET
 from rootshift.encoders.encoder import Encoder
 
@@ -79,7 +80,7 @@ def network_trainer(problem: Problem, training: Training) -> NetworkRun:
         trained.spec = replace(trained.spec, stages_per_view=_view_pool_place(trained))
     encoder = trained or problem.encoder
     width = (trained.probe() if trained else problem.source.features).shape[1]
-    batches = batches_for(problem, encoder, schedule.train)
+    batches = batches_for(problem, encoder, schedule)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(problem.seed)
         head = NetworkHead(features=width, classes=problem.class_count)

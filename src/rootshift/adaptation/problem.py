@@ -85,6 +85,7 @@ class Fit:
     adapted: bool
     reason: str
     notes: tuple[str, ...] = ()
+    trained: Problem | None = None  # With the extractor's features, if the method read them.
 
 
 def require_classes(labelled: Collection) -> None:

@@ -14,17 +14,18 @@ from torch import Tensor, nn
 from rootshift.adaptation.feature_head import FeatureHead
 from rootshift.adaptation.head import Head
 from rootshift.adaptation.levels.head import LevelsHead
-from rootshift.adaptation.levels.patches import LevelFeatures
+from rootshift.adaptation.levels.patches import LevelFeatures, shared_size_for
 from rootshift.adaptation.model import Model, PlainHead
 from rootshift.adaptation.network_head import NetworkHead
 from rootshift.data.reading import Reading
 from rootshift.data.render_settings import RenderSettings
 from rootshift.encoders.backbones import untrained_network
 from rootshift.encoders.encoder import OWN_MODULE, Encoder, EncoderSpec, Extractor
+from rootshift.encoders.runtime import Runtime
 from rootshift.errors import RootshiftError
 from rootshift.outputs import read_description
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -84,6 +85,9 @@ def _restore(
     encoders = [_encoder(spec, module) for spec in description["encoders"]]
     extractor: Extractor | None = encoders[0] if encoders else None
     if description["levels"]:
+        if description["format"] == 1:  # It chose the size after folding batch norm.
+            folded = encoders[0].for_inference(Runtime(torch.device("cpu")))
+            description["levels"]["shared_size"] = shared_size_for(folded)
         extractor = LevelFeatures.restore(encoders, description["levels"])
     head = _HEADS[description["head"]["kind"]](**description["head"]["settings"]).eval()
     probe = tensors.pop(_PROBE, None)

@@ -1,7 +1,7 @@
 """`rootshift adapt`, `predict`, `evaluate` and `sweep`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -33,19 +33,17 @@ def adapt(
     target_center: options.LossWeight = None,
     nuclear: options.LossWeight = None,
     pairs: Annotated[
-        Literal["plain", "dam", "refine"] | None, Option(help="levels: how to adapt a pair [dam].")
+        defaults.Pairs | None, Option(help="levels: how to adapt a pair [dam].")
     ] = None,
-    whole: Annotated[
-        Literal["frozen", "finetuned"] | None, Option(help="levels: G, or G-FT [frozen].")
-    ] = None,
+    whole: Annotated[defaults.Whole | None, Option(help="levels: G, or G-FT [frozen].")] = None,
     patches: Annotated[
-        Literal["shared", "crops"] | None, Option(help="levels: patch features [shared].")
+        defaults.Patches | None, Option(help="levels: patch features [shared].")
     ] = None,
     maps: Annotated[
         defaults.MapMethod | None, Option("--map-method", help="levels: its maps [evidence].")
     ] = None,
     grouping: Annotated[
-        Literal["domainness", "random"] | None, Option(help="levels: 'random' is the control.")
+        defaults.Grouping | None, Option(help="levels: 'random' is the control.")
     ] = None,
     domain_backbone: options.DomainBackbone = defaults.DOMAIN_BACKBONE,
     domain_weights: options.DomainWeights = None,

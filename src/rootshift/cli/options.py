@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import rootshift
+from rootshift import defaults
 from rootshift.defaults import UpAxis
 
 if TYPE_CHECKING:
@@ -39,17 +40,13 @@ Up = Annotated[UpAxis | None, Option(help="The shapes' up axis [y for GLB, other
 SourceUp = Annotated[UpAxis | None, Option(help="The up axis of the source's shapes.")]
 TargetUp = Annotated[UpAxis | None, Option(help="The up axis of the target's shapes.")]
 
-Preset = Annotated[
-    Literal["default", "paper"] | None, Option(help="network: 'paper' for its own settings.")
-]
-Train = Annotated[
-    Literal["head", "last", "all"] | None, Option(help="network, finetune: the part to train.")
-]
+Preset = Annotated[defaults.Preset | None, Option(help="network: 'paper' for its own settings.")]
+Train = Annotated[defaults.Part | None, Option(help="network, finetune: the part to train.")]
 Steps = Annotated[int | None, Option(help="network, finetune: training steps.")]
 BatchSize = Annotated[int | None, Option(help="network, finetune: items a side in a step.")]
 Rate = Annotated[float | None, Option(help="network, finetune: a learning rate.")]
 Adversary = Annotated[
-    Literal["none", "dann", "cdan"] | None, Option(help="network: the adversarial loss [cdan].")
+    defaults.Adversary | None, Option(help="network: the adversarial loss [cdan].")
 ]
 LossWeight = Annotated[float | None, Option(help="network: the weight of this loss.")]
 

@@ -1,29 +1,22 @@
-"""The files of `adapt` and `predict`, apart from the model."""
+"""The files of `adapt`, apart from the model."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import astuple, fields
 from pathlib import Path
 from typing import TypeVar
 
 from rootshift.adaptation.adapting import Adaptation
-from rootshift.adaptation.model import Prediction, Predictions
 from rootshift.data.tables import write_table
 from rootshift.report.figures import embedding_plot
 from rootshift.report.pages import write_page
 from rootshift.report.pictures import thumbnail
+from rootshift.report.predictions import write_predictions
 
 TO_LABEL = "to_label.csv"
 
-_COLUMNS = [field.name for field in fields(Prediction)]
-PREDICTIONS_SIGNATURE = ",".join(_COLUMNS).encode()
 _PICTURES_SHOWN = 18
 
 Entry = TypeVar("Entry")
-
-
-def write_predictions(predictions: Predictions, file: Path) -> None:
-    write_table(file, _COLUMNS, map(astuple, predictions.predictions))
 
 
 def write_adaptation(adaptation: Adaptation, folder: Path, *, command: str) -> None:

@@ -20,14 +20,12 @@ from rootshift.defaults import Method
 from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.encoders.backbones import BackboneLike, build_encoder
 from rootshift.encoders.runtime import Runtime
-from rootshift.errors import RootshiftError
+from rootshift.errors import RootshiftError, check_at_least, check_choice
 from rootshift.report.adaptation import TO_LABEL, write_adaptation
 from rootshift.report.retrieval import write_sweep
 from rootshift.retrieval.sweep import Sweep, plan_sweep, run_trials
 from rootshift.verbs.arguments import (
     PathLike,
-    check_at_least,
-    check_choice,
     encoder_for,
     folder_if_given,
     python_call,

@@ -11,17 +11,14 @@ from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.encoders.extraction import extract
 from rootshift.encoders.runtime import Runtime
-from rootshift.errors import RootshiftError
-from rootshift.report.adaptation import PREDICTIONS_SIGNATURE, write_predictions
+from rootshift.errors import RootshiftError, check_at_least, check_choice
 from rootshift.report.pages import PAGE_SIGNATURE
-from rootshift.report.retrieval import write_evaluation
+from rootshift.report.predictions import PREDICTIONS_SIGNATURE, write_predictions
 from rootshift.retrieval.evaluation import Evaluation, evaluate_model
 from rootshift.verbs.arguments import (
     ModelLike,
     PathLike,
     as_model,
-    check_at_least,
-    check_choice,
     encoder_for,
     file_if_given,
 )
@@ -69,6 +66,8 @@ def evaluate(
     with file_if_given(html, PAGE_SIGNATURE) as file:
         evaluation = evaluate_model(model, labelled, gallery, runtime, side=side)
         if file:
+            from rootshift.report.retrieval import write_evaluation  # Plotting is slow to import.
+
             write_evaluation(evaluation, file)
     return evaluation
 

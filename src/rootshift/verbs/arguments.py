@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import TypeAlias
 
 from rootshift.adaptation.model import Model
 from rootshift.adaptation.storage import load_model
@@ -44,17 +44,6 @@ def folder_if_given(
 
 def file_if_given(out: PathLike | None, signature: bytes) -> AbstractContextManager[Path | None]:
     return nullcontext() if out is None else staged_file(Path(out), signature=signature)
-
-
-def check_choice(name: str, value: object, choices: Any) -> None:
-    if value not in get_args(choices):
-        raise RootshiftError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
-
-
-def check_at_least(least: int, **values: int) -> None:
-    for name, value in values.items():
-        if value < least:
-            raise RootshiftError(f"{name} must be at least {least}, not {value}")
 
 
 def python_call(verb: Callable[..., object], arguments: Mapping[str, object]) -> str:

@@ -16,12 +16,10 @@ from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import square_bands
 from rootshift.encoders.backbones import BackboneLike, build_encoder
 from rootshift.encoders.runtime import Runtime
-from rootshift.errors import RootshiftError
+from rootshift.errors import RootshiftError, check_at_least, check_choice
 from rootshift.report.explanation import write_explanation
 from rootshift.verbs.arguments import (
     PathLike,
-    check_at_least,
-    check_choice,
     folder_if_given,
     python_call,
 )

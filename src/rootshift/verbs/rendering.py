@@ -17,12 +17,12 @@ from rootshift.data.shapes import ShapeFile
 from rootshift.defaults import UpAxis
 from rootshift.encoders.runtime import Runtime
 from rootshift.encoders.workers import map_tasks
-from rootshift.errors import RootshiftError, UnreadableItem
+from rootshift.errors import RootshiftError, UnreadableItem, check_at_least
 from rootshift.outputs import staged_folder
 from rootshift.progress import progress_bar
 from rootshift.report.pictures import contact_sheet
 from rootshift.results import Result
-from rootshift.verbs.arguments import PathLike, check_at_least
+from rootshift.verbs.arguments import PathLike
 
 _SHAPES_ON_THE_SHEET = 20
 _SHEET = f"{CONTACT_SHEETS}/shapes.png"

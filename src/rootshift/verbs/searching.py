@@ -13,17 +13,14 @@ from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.encoders.extraction import extract
 from rootshift.encoders.runtime import Runtime
-from rootshift.errors import RootshiftError
+from rootshift.errors import RootshiftError, check_at_least, check_choice
 from rootshift.outputs import staged_folder
 from rootshift.report.pages import PAGE_SIGNATURE
-from rootshift.report.retrieval import write_search
 from rootshift.retrieval.index import Index, Indexing, Search
 from rootshift.verbs.arguments import (
     ModelLike,
     PathLike,
     as_model,
-    check_at_least,
-    check_choice,
     encoder_for,
     file_if_given,
 )
@@ -106,6 +103,8 @@ def search(
         queries, embedding = index.model.embed(queries, side, runtime)
         found = index.search(queries, embedding, k)
         if file:
+            from rootshift.report.retrieval import write_search  # Plotting is slow to import.
+
             write_search(found, index.model.reading, file)
     return found
 

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from rootshift import defaults
 from rootshift.adaptation.feature_head import FeatureHead
 from rootshift.adaptation.levels.head import LevelsHead
-from rootshift.adaptation.levels.machines import Affine, adaptation_machine, linear_svm
+from rootshift.adaptation.levels.machines import Affine, adapted_pairs, linear_svm
 from rootshift.adaptation.levels.patches import LevelFeatures, split_features
-from rootshift.adaptation.levels.settings import Levels, Pairs
+from rootshift.adaptation.levels.settings import Levels
 from rootshift.adaptation.network import train_on_source
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.domainness.domain_network import fine_tune_on_domains
@@ -68,7 +68,9 @@ def level_extractor(
     return LevelFeatures(levels, backbone, domain, scorer, finetuned, seed=seed)
 
 
-def fit_levels_head(problem: Problem, source: Tensor, target: Tensor, pairs: Pairs) -> LevelsHead:
+def fit_levels_head(
+    problem: Problem, source: Tensor, target: Tensor, pairs: defaults.Pairs
+) -> LevelsHead:
     device, width = problem.runtime.device, problem.source.features.shape[1]
     source_whole, source_levels = split_features(source.to(device), width)
     target_whole, target_levels = split_features(target.to(device), width)
@@ -81,8 +83,8 @@ def fit_levels_head(problem: Problem, source: Tensor, target: Tensor, pairs: Pai
             pair_heads.append(problem.refine_on(*projected).head)
     else:
         svms = [linear_svm(level, problem.labels) for level in source_levels]
-        for svm, target_level in itertools.product(svms, target_levels):
-            maps.append(adaptation_machine(svm, target_level) if pairs == "dam" else svm)
+        plain = [svm for svm in svms for _ in target_levels]
+        maps = adapted_pairs(svms, target_levels) if pairs == "dam" else plain
     whole_svm = linear_svm(F.normalize(source_whole, dim=1), problem.labels)
     whole_head = problem.refine_on(source_whole.cpu(), target_whole.cpu()).head
     head = LevelsHead(

@@ -1,5 +1,6 @@
 """The linear SVM, and the Domain Adaptation Machine that carries it to the target."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -40,6 +41,17 @@ def linear_svm(features: Tensor, labels: Tensor) -> Affine:
 
     optimiser.step(objective)
     return Affine(weight.detach(), (bias - mean @ weight).detach())
+
+
+def adapted_pairs(classifiers: Sequence[Affine], targets: Sequence[Tensor]) -> list[Affine]:
+    """Each classifier's machine for each target in turn. A target's kernel is solved once."""
+    joined = Affine(*(torch.cat(parts, dim=-1) for parts in zip(*classifiers, strict=True)))
+    machines = [adaptation_machine(joined, target) for target in targets]
+    return [
+        Affine(*(part.chunk(len(classifiers), dim=-1)[place] for part in machine))
+        for place in range(len(classifiers))
+        for machine in machines
+    ]
 
 
 def adaptation_machine(classifier: Affine, target: Tensor) -> Affine:

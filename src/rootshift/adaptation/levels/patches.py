@@ -23,7 +23,7 @@ PATCHES = 100  # At each scale.
 LEVELS = ("L", "M", "H")
 
 _LEVEL_SIZES = (33, 33, 34)  # Split at the 33rd and 66th percentile.
-_SHARED_SIZE = 448
+_DECODED_SIZE = 448
 _CROPS_AT_ONCE = 20
 
 
@@ -41,15 +41,14 @@ class LevelFeatures(Extractor):
         finetuned: Encoder | None = None,
         *,
         seed: int = 0,
+        shared_size: int | None = None,
     ) -> None:
         super().__init__()
         self.levels = levels
-        self.backbone, self.domain, self.finetuned, self.scorer = (
-            backbone,
-            domain,
-            finetuned,
-            scorer,
-        )
+        self.backbone, self.domain = backbone, domain
+        self.finetuned, self.scorer = finetuned, scorer
+        # Settled here, as the copy that computes has had its batch norm folded away.
+        self.shared_size = shared_size or shared_size_for(backbone)
         random = np.random.default_rng(seed)
         corners = [random.integers(0, IMAGE_SIZE - side + 1, (PATCHES, 2)) for side in SCALES]
         self.register_buffer("corners", torch.from_numpy(np.stack(corners)))
@@ -58,17 +57,19 @@ class LevelFeatures(Extractor):
     def restore(cls, encoders: list[Encoder], settings: dict[str, Any]) -> Self:
         scorer = Scorer(settings["scorer_width"]) if settings["scorer_width"] else None
         backbone, domain, *finetuned = encoders
-        return cls(Levels(**settings["levels"]), backbone, domain, scorer, *finetuned)
+        levels, size = Levels(**settings["levels"]), settings["shared_size"]
+        return cls(levels, backbone, domain, scorer, *finetuned, shared_size=size)
 
     def settings(self) -> dict[str, Any]:
         return {
             "levels": asdict(self.levels),
             "scorer_width": len(self.scorer.mean) if self.scorer else None,
+            "shared_size": self.shared_size,
         }
 
     @property
     def reading(self) -> Reading:
-        return replace(self.backbone.reading, size=_SHARED_SIZE)
+        return replace(self.backbone.reading, size=_DECODED_SIZE)
 
     def forward(self, pixels: Tensor) -> Tensor:
         if pixels.shape[1] != 1:
@@ -76,24 +77,25 @@ class LevelFeatures(Extractor):
         images = pixels[:, 0].permute(0, 3, 1, 2).float()
         whole_encoder = self.finetuned or self.backbone
         whole = whole_encoder(_resized(images, whole_encoder.reading.size))
-        patches = self._crops(images) if self.levels.patches == "crops" else self._shared(images)
-        if self.levels.grouping == "domainness":
-            order = self._patch_means(self._maps(images)[:, None]).argsort(dim=2, stable=True)
-            patches = patches.take_along_dim(order, dim=2)
-        levels = [level.amax(dim=2).flatten(1) for level in patches.split(_LEVEL_SIZES, dim=2)]
-        return torch.cat([whole, *levels], dim=1)
+        if self.levels.patches == "crops":
+            patches = self._crops(images)
+        else:
+            grids = last_grid(self.backbone, _resized(images, self.shared_size))
+            patches = self.patch_means(grids.float())
+        maps = self._maps(images) if self.levels.grouping == "domainness" else None
+        return torch.cat([whole, self.by_level(patches, maps)], dim=1)
 
-    def _shared(self, images: Tensor) -> Tensor:
-        """`[images, scales, PATCHES, width]` from one pass."""
-        # Convolutions take any size, and at twice theirs a 32 px patch covers a few cells.
-        size = _SHARED_SIZE if self.backbone.has_batch_norm else self.backbone.reading.size
-        grids, _ = self.backbone.activations(self.backbone.normalise(_resized(images, size)[:, 0]))
-        if not grids:
-            raise RootshiftError("the backbone has no feature map to pool patches from; use crops")
-        return self._patch_means(grids[-1].float())
+    def by_level(self, patches: Tensor, maps: Tensor | None) -> Tensor:
+        """Pool `[images, scales, PATCHES, width]` by `[images, h, h]`, or without at random."""
+        if maps is not None:
+            order = self.patch_means(maps[:, None])[..., 0].argsort(dim=2, stable=True)
+            images, scales = (torch.arange(n, device=order.device) for n in order.shape[:2])
+            patches = patches[images[:, None, None], scales[:, None], order]
+        levels = [level.amax(dim=2).flatten(1) for level in patches.split(_LEVEL_SIZES, dim=2)]
+        return torch.cat(levels, dim=1)
 
     def _crops(self, images: Tensor) -> Tensor:
-        factor = _SHARED_SIZE / IMAGE_SIZE
+        factor = _DECODED_SIZE / IMAGE_SIZE
         features = []
         for image in images:
             for side, corners in zip(SCALES, self.corners * factor, strict=True):
@@ -110,15 +112,13 @@ class LevelFeatures(Extractor):
         if self.scorer is None:
             maps = [self._occlusion(image[0].cpu().numpy()) for image in pixels]
             return torch.from_numpy(np.stack(maps)).to(images.device)
-        maps = self.scorer(LocalFeatures(self.domain)(pixels))
-        # The side of a new image is not known, so high means typical of the side it looks like.
-        return maps * pool_evidence(maps).sign()[:, None, None]
+        return own_side_evidence(self.scorer, LocalFeatures(self.domain)(pixels))
 
     @cached_property
     def _occlusion(self) -> Occlusion:
         return Occlusion(self.domain, Runtime(self.corners.device, self.domain.dtype))
 
-    def _patch_means(self, grids: Tensor) -> Tensor:
+    def patch_means(self, grids: Tensor) -> Tensor:
         """The mean of `[images, C, h, h]` over each patch: `[images, scales, PATCHES, C]`."""
         edges = torch.linspace(0, IMAGE_SIZE, grids.shape[-1] + 1, device=grids.device)
         sides = edges.new_tensor(SCALES)[:, None, None, None]
@@ -126,6 +126,25 @@ class LevelFeatures(Extractor):
         overlaps = torch.minimum(starts + sides, edges[1:]) - torch.maximum(starts, edges[:-1])
         rows, columns = (overlaps.clamp(min=0) / sides).unbind(dim=2)
         return torch.einsum("spyx,ncyx->nspc", rows[..., None] * columns[..., None, :], grids)
+
+
+def shared_size_for(backbone: Encoder) -> int:
+    """Convolutions take any size, and at twice theirs a 32 px patch covers a few cells."""
+    return _DECODED_SIZE if backbone.has_batch_norm else backbone.reading.size
+
+
+def last_grid(backbone: Encoder, pixels: Tensor) -> Tensor:
+    """The feature map that patches are pooled from, `[images, C, h, h]`."""
+    grids, _ = backbone.activations(backbone.normalise(pixels[:, 0]))
+    if not grids:
+        raise RootshiftError("the backbone has no feature map to pool patches from; use crops")
+    return grids[-1]
+
+
+def own_side_evidence(scorer: Scorer, local_features: Tensor) -> Tensor:
+    """The side of a new image is not known, so high means typical of the side it looks like."""
+    maps = scorer(local_features)
+    return maps * pool_evidence(maps).sign()[:, None, None]
 
 
 def split_features(features: Tensor, whole_width: int) -> tuple[Tensor, tuple[Tensor, ...]]:

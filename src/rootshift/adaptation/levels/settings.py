@@ -1,15 +1,9 @@
 """What the user may set for `levels`."""
 
 from dataclasses import dataclass, fields
-from typing import Literal, get_args
 
-from rootshift.defaults import MapMethod
-from rootshift.errors import RootshiftError
-
-Pairs = Literal["plain", "dam", "refine"]
-Whole = Literal["frozen", "finetuned"]
-Patches = Literal["shared", "crops"]
-Grouping = Literal["domainness", "random"]
+from rootshift.defaults import Grouping, MapMethod, Pairs, Patches, Whole
+from rootshift.errors import check_choice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,5 +16,4 @@ class Levels:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if getattr(self, field.name) not in (choices := get_args(field.type)):
-                raise RootshiftError(f"{field.name} must be one of {', '.join(choices)}")
+            check_choice(field.name, getattr(self, field.name), field.type)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.training.augmentation import augment
-from rootshift.adaptation.training.settings import Part
+from rootshift.adaptation.training.settings import Schedule
 from rootshift.aliases import Integers, Side
 from rootshift.data.items import Item
 from rootshift.encoders.encoder import Encoder, Extractor
@@ -36,13 +36,15 @@ class Batch(NamedTuple):
 class Batches(ABC):
     """Inputs for `encoder.stages[start:]`."""
 
-    def __init__(self, problem: Problem, start: int) -> None:
+    def __init__(self, problem: Problem, start: int, *, uses_target: bool) -> None:
         self.start = start
         self._problem = problem
         self.rows: dict[Side, Tensor] = {}
         self._stores: dict[Side, Tensor] = {}
         self.notes: list[str] = []
-        sides: dict[Side, Extracted] = {"source": problem.source, "target": problem.target}
+        sides: dict[Side, Extracted] = {"source": problem.source}
+        if uses_target:
+            sides["target"] = problem.target
         for side, extracted in sides.items():
             count = len(extracted.collection)
             fitting = MOST_BYTES_A_SIDE // self._load(extracted.select(np.arange(1))).nbytes
@@ -51,20 +53,18 @@ class Batches(ABC):
                 self.notes.append(f"Training drew on {len(rows):,} of {count:,} {side} items.")
             self.rows[side] = torch.from_numpy(rows).to(problem.runtime.device)
             self._stores[side] = self._load(extracted.select(rows)).to(problem.runtime.device)
-        if self._stores["source"].shape[1:] != self._stores["target"].shape[1:]:
+        if len({store.shape[1:] for store in self._stores.values()}) > 1:
             raise RootshiftError("training the backbone needs as many views on both sides")
         self.labels = problem.labels.to(problem.runtime.device)[self.rows["source"]]
 
-    def draw(self, size: int, generator: torch.Generator, *, with_target: bool = True) -> Batch:
-        source, target = (
-            torch.randint(len(store), (size,), generator=generator).to(store.device)
-            for store in self._stores.values()
-        )
-        target = target if with_target else target[:0]
-        stored = torch.cat([self._stores["source"][source], self._stores["target"][target]])
-        return Batch(
-            self._vary(stored, generator), self.labels[source], self.rows["target"][target]
-        )
+    def draw(self, size: int, generator: torch.Generator) -> Batch:
+        places = {
+            side: torch.randint(len(store), (size,), generator=generator).to(store.device)
+            for side, store in self._stores.items()
+        }
+        stored = torch.cat([self._stores[side][at] for side, at in places.items()])
+        rows = torch.cat([self.rows[side][at] for side, at in places.items()])
+        return Batch(self._vary(stored, generator), self.labels[places["source"]], rows[size:])
 
     def unchanged(self, side: Side, size: int) -> Iterator[Tensor]:
         """The inputs of `rows[side]` in order, without augmentation."""
@@ -87,9 +87,9 @@ class Batches(ABC):
 class PixelBatches(Batches):
     """Decoded once and kept on the device, so that nothing but arithmetic is left to each step."""
 
-    def __init__(self, problem: Problem, encoder: Encoder) -> None:
+    def __init__(self, problem: Problem, encoder: Encoder, *, uses_target: bool) -> None:
         self._encoder = encoder
-        super().__init__(problem, start=0)
+        super().__init__(problem, start=0, uses_target=uses_target)
 
     def _load(self, extracted: Extracted) -> Tensor:
         items, reading = extracted.collection.items, self._encoder.reading
@@ -117,9 +117,11 @@ class PixelBatches(Batches):
 class ActivationBatches(Batches):
     """The output of the frozen stages, computed once for each variant and cached."""
 
-    def __init__(self, problem: Problem, encoder: Encoder | None, start: int) -> None:
+    def __init__(
+        self, problem: Problem, encoder: Encoder | None, start: int, *, uses_target: bool
+    ) -> None:
         self._encoder = encoder
-        super().__init__(problem, start)
+        super().__init__(problem, start, uses_target=uses_target)
 
     def _load(self, extracted: Extracted) -> Tensor:
         if self._encoder is None:
@@ -163,10 +165,11 @@ class _FrozenStages(Extractor):
         return values.flatten(2).float() if is_pooled else values.half().contiguous()
 
 
-def batches_for(problem: Problem, encoder: Encoder | None, train: Part) -> Batches:
-    if encoder is None or train == "head":
-        return ActivationBatches(problem, encoder, len(encoder.stages) if encoder else 0)
-    weighted = encoder.weighted_stages
-    if train == "last" and len(weighted) > LAST_BLOCKS:
-        return ActivationBatches(problem, encoder, weighted[-LAST_BLOCKS])
-    return PixelBatches(problem, encoder)
+def batches_for(problem: Problem, encoder: Encoder | None, schedule: Schedule) -> Batches:
+    if encoder is None or schedule.train == "head":
+        start = len(encoder.stages) if encoder else 0
+    elif schedule.train == "last" and len(encoder.weighted_stages) > LAST_BLOCKS:
+        start = encoder.weighted_stages[-LAST_BLOCKS]
+    else:
+        return PixelBatches(problem, encoder, uses_target=schedule.uses_target)
+    return ActivationBatches(problem, encoder, start, uses_target=schedule.uses_target)

@@ -120,7 +120,7 @@ class Trainer:
         for group in self._optimiser.param_groups:
             group["lr"] = group["initial_lr"] * self._rate_factor(progress)
         size = self.schedule.batch_size
-        batch = self.batches.draw(size, generator, with_target=self.schedule.uses_target)
+        batch = self.batches.draw(size, generator)
         if not self.learner.training:
             self.learner.train()
         with self._problem.runtime.autocast():

@@ -1,13 +1,10 @@
 """What the user may set for `network` and `finetune`, and what holds when they do not."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from rootshift.errors import RootshiftError
-
-Preset = Literal["default", "paper"]
-Part = Literal["head", "last", "all"]
-Adversary = Literal["none", "dann", "cdan"]
+from rootshift.defaults import Adversary, Part, Preset
+from rootshift.errors import check_at_least, check_choice
 
 WEIGHT_NAMES = ("source_center", "target_center", "nuclear")
 
@@ -32,15 +29,14 @@ class Training:
         return bool(self.nuclear or self.target_center or self.adversary != "none")
 
     def __post_init__(self) -> None:
-        for name, kind in (("preset", Preset), ("train", Part), ("adversary", Adversary)):
-            if getattr(self, name) not in (None, *get_args(kind)):
-                raise RootshiftError(f"{name} must be one of {', '.join(get_args(kind))}")
-        for name, least in (("steps", 1), ("batch_size", 2)):
-            if (value := getattr(self, name)) is not None and value < least:
-                raise RootshiftError(f"{name} must be at least {least}, not {value}")
-        for name in ("backbone_rate", "head_rate", *WEIGHT_NAMES):
-            if (value := getattr(self, name)) is not None and not value >= 0:
-                raise RootshiftError(f"{name} must be 0 or more, not {value}")
+        check_choice("preset", self.preset, Preset)
+        check_choice("adversary", self.adversary, Adversary)
+        if self.train is not None:
+            check_choice("train", self.train, Part)
+        check_at_least(1, steps=self.steps)
+        check_at_least(2, batch_size=self.batch_size)
+        check_at_least(0, backbone_rate=self.backbone_rate, head_rate=self.head_rate)
+        check_at_least(0, **{name: getattr(self, name) for name in WEIGHT_NAMES})
 
 
 @dataclass(frozen=True, kw_only=True)
