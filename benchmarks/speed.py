@@ -4,6 +4,7 @@ Each run is a new process. `--scale 0.1` gives a quick look. Occlusion, ranking,
 and rendering are beside their peers in benchmarks of their own.
 """
 
+import io
 import itertools
 import tempfile
 from pathlib import Path
@@ -24,8 +25,10 @@ FEATURE_CASES = (
     ("dinov2-small", 50, False),
     ("dinov2-small", 1000, False),
     ("dinov2-small", 50, True),
+    ("dinov2-small", 300, True),
     ("resnet18", 10_000, False),
 )
+LARGE_ORIGINALS = 20
 VERB_SIZES = (50, 1000, 10_000)
 PARTS = ("help", "features", "training", "verbs")
 TIMED = """
@@ -41,21 +44,28 @@ print(time.perf_counter() - start)
 """
 
 
-def write_photos(data, folder, count, *, large=False):
-    """Distinct files in two classes or more: Amazon's thumbnails, or enlarged DSLR photos."""
-    files = sorted((data / "office31" / ("dslr" if large else "amazon")).rglob("*.jpg"))
-    files = files[: max(count, 200)]
+def as_large_photo(file, random):
+    """Enlarged to 12 megapixels. Sensor noise gives the file a camera's size."""
+    pixels = np.asarray(Image.open(file).resize((4000, 3000)))
+    noise = random.integers(0, 7, (3000, 4000, 1), dtype=np.uint8)
+    Image.fromarray(np.minimum(pixels, 249) + noise).save(saved := io.BytesIO(), "JPEG", quality=92)
+    return saved.getvalue()
+
+
+def write_photos(domain, folder, count, *, large=False):
+    """Distinct files, in a class for every hundred, made from the photos of one domain."""
+    classes = sorted(domain.iterdir())[: max(3, count // 100)]
     random = np.random.default_rng(0)
-    for number, row in zip(range(count), itertools.cycle(random.permutation(len(files)))):
-        path = folder / files[row].parent.name / f"{number:05d}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if large:  # Sensor noise gives the files a camera's size.
-            pixels = np.asarray(Image.open(files[row]).resize((4000, 3000)))
-            noise = random.integers(0, 7, (3000, 4000, 1), dtype=np.uint8)
-            Image.fromarray(np.minimum(pixels, 249) + noise).save(path, quality=92)
-        else:  # Bytes after the end of a JPEG make it a new file with the same picture.
-            path.write_bytes(files[row].read_bytes() + path.as_posix().encode())
-    return folder
+    files = random.permutation(sorted(file for name in classes for file in name.glob("*.jpg")))
+    photos = [
+        (file.parent.name, as_large_photo(file, random) if large else file.read_bytes())
+        for file in files[: LARGE_ORIGINALS if large else count]
+    ]
+    for number, (name, content) in zip(range(count), itertools.cycle(photos)):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        # Bytes after the end of a JPEG make it a new file with the same picture.
+        (folder / name / f"{number:05d}.jpg").write_bytes(content + str(number).encode())
+    return str(folder)
 
 
 def run_call(verb, call, cache, after=""):
@@ -83,11 +93,10 @@ def feature_rows(args, scratch):
     best_rate = matrix_product_rate(Runtime.choose("cpu"))
     for number, (backbone, count, large) in enumerate(FEATURE_CASES):
         count = count if count <= 50 else round(count * args.scale)
-        folder = write_photos(args.data, scratch / f"features-{number}", count, large=large)
-        plain = (
-            f"timm_features(sorted(Path({str(folder)!r}).rglob('*.jpg')), {SHORT_NAMES[backbone]!r}"
-        )
-        ours = f"rootshift.features({str(folder)!r}, backbone={backbone!r}, device='cpu').values"
+        domain = args.data / "office31" / ("dslr" if large else "amazon")
+        folder = write_photos(domain, scratch / f"features-{number}", count, large=large)
+        plain = f"timm_features(sorted(Path({folder!r}).rglob('*.jpg')), {SHORT_NAMES[backbone]!r}"
+        ours = f"rootshift.features({folder!r}, backbone={backbone!r}, device='cpu').values"
         save = f"numpy.save({str(scratch)!r} + '/%s.npy', result)"
         cache = tempfile.mkdtemp(dir=scratch)
         time, peak = run_call("features", ours, cache, save % "ours")
@@ -107,8 +116,10 @@ def feature_rows(args, scratch):
 def verb_rows(args, scratch):
     """The command runs first and fills the cache, so the API's time is that of a rerun."""
     for count in args.sizes:
-        sides = (scratch / f"{side}-{count}" for side in ("source", "target"))
-        source, target = (str(write_photos(args.data, side, count // 2)) for side in sides)
+        source, target = (
+            write_photos(args.data / "office31" / name, scratch / f"{name}-{count}", count // 2)
+            for name in ("amazon", "webcam")
+        )
         out = tempfile.mkdtemp(dir=scratch)
         cache, backbone = f"{out}/cache", {"backbone": args.backbone}
         verbs = [

@@ -2,6 +2,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -27,6 +28,24 @@ def test_only_the_chosen_part_is_trained(source, target, part, changed):
     trained = train(source, target, train=part).model.extractor.network
     convolutions = [(n, m) for n, m in tiny_network().named_children() if isinstance(m, nn.Conv2d)]
     assert [n for n, m in convolutions if not m.weight.equal(trained[int(n)].weight)] == changed
+
+
+def test_finetune_trains_only_the_last_block_of_a_transformer(source, target):
+    torch.manual_seed(0)
+    network = timm.create_model("test_vit", num_classes=0, img_size=48)
+    backbone = rootshift.Backbone(network, size=48)
+    trained = train(source, target, "finetune", backbone, train="last").model.extractor.network
+    blocks = zip(network.blocks, trained.blocks, strict=True)
+    changed = [not old.attn.qkv.weight.equal(new.attn.qkv.weight) for old, new in blocks]
+    assert changed == [False] * (len(changed) - 1) + [True]
+
+
+def test_dropping_patches_keeps_the_class_token_and_a_share_of_each_view():
+    tokens = torch.arange(2 * 3 * 9.0).view(2, 3, 9, 1)
+    kept = loop._drop_patches(tokens, 1, 0.5)
+    assert kept[:, :, 0].equal(tokens[:, :, 0])
+    for few, view in zip(kept.view(6, 5).tolist(), tokens.view(6, 9).tolist(), strict=True):
+        assert len(set(few) & set(view)) == 5
 
 
 @pytest.mark.parametrize("method", ["network", "finetune"])

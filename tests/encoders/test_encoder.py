@@ -50,6 +50,15 @@ def test_a_transformer_is_right_with_weights_that_arrive_after_it_was_cut(option
 
 
 @torch.no_grad()
+def test_the_last_block_is_computed_for_the_class_token_alone():
+    network = timm.create_model("test_vit", num_classes=0, img_size=64)
+    encoder, seen = build_encoder(Backbone(network, size=64)), []
+    encoder.network.blocks[-1].mlp.register_forward_pre_hook(lambda _, given: seen.extend(given))
+    encoder(PIXELS)
+    assert [tokens.shape[1] for tokens in seen] == [1]
+
+
+@torch.no_grad()
 def test_views_are_pooled_whatever_their_order():
     encoder = build_encoder(tiny_backbone())
     torch.testing.assert_close(encoder(PIXELS), encoder(PIXELS.roll(1, dims=1)))

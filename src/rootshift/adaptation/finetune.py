@@ -18,12 +18,15 @@ from rootshift.adaptation.training.loop import Learner, Trainer
 from rootshift.adaptation.training.losses import CrossEntropy, Distillation, NuclearNorm
 from rootshift.adaptation.training.settings import WEIGHT_NAMES, Schedule, Training
 from rootshift.adaptation.training.teacher import teacher_beliefs
+from rootshift.encoders.encoder import Encoder
 from rootshift.errors import RootshiftError
 
 _ON_ACCELERATOR = Schedule(
     train="all", steps=600, batch_size=32, optimiser="adamw", backbone_rate=1e-5, head_rate=1e-3
 )
 _ON_CPU = replace(_ON_ACCELERATOR, train="last", steps=300, batch_size=16, backbone_rate=3e-5)
+# A transformer's last block is computed for one token, which leaves time for large batches.
+_LAST_BLOCK = replace(_ON_CPU, last_blocks=1, batch_size=64, backbone_rate=2e-4)
 _CONVOLUTIONAL_RATE_FACTOR = 10
 _TEACHERS = 4
 _NUCLEAR_WEIGHT = 1.28  # For each item of a batch.
@@ -49,12 +52,7 @@ def fit_finetune(problem: Problem, training: Training) -> Fit:
     if replace(training, **of_network) != training:
         raise RootshiftError(f"these settings are for network alone: {', '.join(of_network)}")
     encoder = copy.deepcopy(problem.require_encoder("finetune"))
-    schedule = _ON_CPU if problem.runtime.is_cpu else _ON_ACCELERATOR
-    if encoder.has_batch_norm:
-        schedule = replace(
-            schedule, backbone_rate=schedule.backbone_rate * _CONVOLUTIONAL_RATE_FACTOR
-        )
-    schedule = schedule.overridden_by(training)
+    schedule = _schedule(problem, encoder, training)
     if schedule.train == "head":
         raise RootshiftError("finetune trains the backbone; for the head alone, use refine")
     batches = batches_for(problem, encoder, schedule)
@@ -79,6 +77,16 @@ def fit_finetune(problem: Problem, training: Training) -> Fit:
     trained = problem.with_encoder(encoder)
     reason = f"Trained {schedule.trained_part} for {schedule.steps:,} steps, then refined."
     return Fit(encoder, trained.refinement.head, True, reason, tuple(batches.notes), trained)
+
+
+def _schedule(problem: Problem, encoder: Encoder, training: Training) -> Schedule:
+    schedule = _ON_CPU if problem.runtime.is_cpu else _ON_ACCELERATOR
+    if encoder.has_batch_norm:
+        rate = schedule.backbone_rate * _CONVOLUTIONAL_RATE_FACTOR
+        schedule = replace(schedule, backbone_rate=rate)
+    elif encoder.has_patch_tokens and (training.train or schedule.train) == "last":
+        schedule = _LAST_BLOCK
+    return schedule.overridden_by(training)
 
 
 def _initial_classifier(problem: Problem, beliefs: Tensor) -> _CosineClassifier:

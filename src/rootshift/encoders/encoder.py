@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import Self
 
 import torch
+from timm.layers.attention import Attention
 from timm.models.resnet import ResNet
-from timm.models.vision_transformer import Attention, VisionTransformer
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 

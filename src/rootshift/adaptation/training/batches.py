@@ -21,7 +21,6 @@ from rootshift.progress import progress_bar
 
 # What one side may hold in memory. Past it, training draws on a sample.
 MOST_BYTES_A_SIDE = 4 * 10**9
-LAST_BLOCKS = 2
 _VARIANTS = 2  # The item as it is, and one augmentation.
 _SPARED = 0.3  # So that training also sees items as prediction will.
 _DECODED_AT_ONCE = 64
@@ -168,8 +167,8 @@ class _FrozenStages(Extractor):
 def batches_for(problem: Problem, encoder: Encoder | None, schedule: Schedule) -> Batches:
     if encoder is None or schedule.train == "head":
         start = len(encoder.stages) if encoder else 0
-    elif schedule.train == "last" and len(encoder.weighted_stages) > LAST_BLOCKS:
-        start = encoder.weighted_stages[-LAST_BLOCKS]
+    elif schedule.train == "last" and len(encoder.weighted_stages) > schedule.last_blocks:
+        start = encoder.weighted_stages[-schedule.last_blocks]
     else:
         return PixelBatches(problem, encoder, uses_target=schedule.uses_target)
     return ActivationBatches(problem, encoder, start, uses_target=schedule.uses_target)

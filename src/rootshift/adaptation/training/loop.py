@@ -54,14 +54,17 @@ class Learner(nn.Module):
             return self.encoder.run(inputs, self.start)
         tokens = inputs if self.start else self.encoder.run(inputs, stop=1)  # [n, views, tokens, C]
         prefix = cast(int, self.encoder.network.num_prefix_tokens)
-        draws = torch.rand(tokens.shape[:3], device=tokens.device)
-        draws[..., :prefix] = torch.arange(
-            -prefix, 0, device=tokens.device
-        )  # The class token stays, and stays first.
-        kept = draws.argsort(dim=2)[
-            ..., : prefix + round(self.patch_share * (draws.shape[2] - prefix))
-        ]
-        return self.encoder.run(tokens.take_along_dim(kept[..., None], dim=2), max(self.start, 1))
+        return self.encoder.run(_drop_patches(tokens, prefix, self.patch_share), max(self.start, 1))
+
+
+def _drop_patches(tokens: Tensor, prefix: int, share: float) -> Tensor:
+    """Keep the first `prefix` of `[items, views, tokens, C]`, and a random `share` of the rest."""
+    images = tokens.flatten(0, 1)
+    draws = torch.rand(images.shape[:2], device=tokens.device)
+    draws[:, :prefix] = torch.arange(-prefix, 0, device=tokens.device)
+    kept = draws.argsort(dim=1)[:, : prefix + round(share * (draws.shape[1] - prefix))]
+    rows = torch.arange(len(images), device=tokens.device)[:, None]
+    return images[rows, kept].unflatten(0, tokens.shape[:2])
 
 
 class Trainer:

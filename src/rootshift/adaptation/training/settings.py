@@ -51,12 +51,12 @@ class Schedule:
     head_rate: float
     # Without it, batches hold no target items, which would move batch norm's statistics.
     uses_target: bool = True
+    last_blocks: int = 2  # How many `last` trains.
 
     @property
     def trained_part(self) -> str:
-        return {"head": "the head", "last": "the last blocks", "all": "the whole network"}[
-            self.train
-        ]
+        last = "the last block" if self.last_blocks == 1 else "the last blocks"
+        return {"head": "the head", "last": last, "all": "the whole network"}[self.train]
 
     def overridden_by(self, training: Training) -> "Schedule":
         given: dict[str, Any] = {f.name: getattr(training, f.name, None) for f in fields(self)}
