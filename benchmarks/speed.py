@@ -98,6 +98,9 @@ def feature_rows(args, scratch):
         plain = f"timm_features(sorted(Path({folder!r}).rglob('*.jpg')), {SHORT_NAMES[backbone]!r}"
         ours = f"rootshift.features({folder!r}, backbone={backbone!r}, device='cpu').values"
         save = f"numpy.save({str(scratch)!r} + '/%s.npy', result)"
+        if not number:  # Whichever ran first would also pay for reading the libraries from disk.
+            for call in (ours, f"{plain})", f"{plain}, bfloat16=True)"):
+                run_call("features", call, tempfile.mkdtemp(dir=scratch))
         cache = tempfile.mkdtemp(dir=scratch)
         time, peak = run_call("features", ours, cache, save % "ours")
         warm, _ = run_call("features", ours, cache)
