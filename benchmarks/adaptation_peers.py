@@ -1,55 +1,61 @@
-"""skada's methods at their defaults beside `none` and `refine`, on the same features."""
+"""Logistic regression and skada's methods, on the features and the draws of `benchmarks.field`."""
+
+from functools import cache
 
 import numpy as np
+import pandas as pd
 import skada
-from sklearn.svm import SVC
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
 
-from benchmarks import adaptation_cases as cases
-from benchmarks.common import OFFICE_TASKS, in_parallel, print_table
+import rootshift
+from benchmarks import field_cases as cases
+from benchmarks.common import compute_parser, in_parallel, print_table
 
-SETTINGS = ("full", "20:1", "partial")
 PEERS = {
     "CORAL": {},
-    "SubspaceAlignment": {"n_components": 100},  # Its default fails on the smaller targets.
+    "SubspaceAlignment": {"n_components": 20},  # Its default fails on the smaller targets.
     "LinearOTMapping": {},
     "OTMapping": {},
-    "OTLabelProp": {},
 }
-BASELINE = "no adaptation"
 SOURCE, TARGET, NO_LABEL = 1, -1, -1  # skada's codes
 
 
-def accuracy(args, method, task, setting):
-    source, target = cases.case(args, task, setting, 0)
-    if method == "none":
-        return cases.accuracy(cases.source_only(source), target)
-    if method == "refine":
-        return cases.accuracy(cases.refined(source, target)[0], target)
-    classes, labels = np.unique(source.labels, return_inverse=True)
-    if method == BASELINE:  # The classifier that skada's pipelines end in.
-        predicted = SVC().fit(source.unit, labels).predict(target.unit)
-    else:
-        domains = np.repeat([SOURCE, TARGET], [len(labels), len(target.labels)])
-        peer = getattr(skada, method)(**PEERS[method]).fit(
-            np.concatenate([source.unit, target.unit]),
-            np.concatenate([labels, np.full(len(target.labels), NO_LABEL)]),
-            sample_domain=domains,
-        )
-        predicted = peer.predict(target.unit, sample_domain=domains[len(labels) :])
-    return 100 * np.mean(classes[predicted.round().astype(int)] == target.labels)
+@cache
+def features(data, direction, device):
+    found = (rootshift.features(side, device=device) for side in cases.sides(data, direction))
+    return [(side.values, np.array(side.labels)) for side in found]
+
+
+@threadpool_limits.wrap(1)
+def measure(args, direction, setting, draw):
+    (source, labels), (target, truth) = features(args.data, direction, args.device)
+    rows = cases.target_rows(truth, setting, draw)
+    target, truth = target[rows], truth[rows]
+    classes, places = np.unique(labels, return_inverse=True)
+    plain = LogisticRegression(max_iter=1000).fit(source, places)
+    predicted = {"Logistic regression": plain.predict(target)}
+    domains = np.repeat([SOURCE, TARGET], [len(source), len(target)])
+    both = normalize(np.concatenate([source, target]))
+    hidden = np.concatenate([places, np.full(len(target), NO_LABEL)])
+    for name, options in PEERS.items():
+        peer = getattr(skada, name)(**options).fit(both, hidden, sample_domain=domains)
+        guesses = peer.predict(both[len(source) :], sample_domain=domains[len(source) :])
+        predicted[f"skada, {name}"] = guesses.round().astype(int)
+    scores = {name: 100 * np.mean(classes[found] == truth) for name, found in predicted.items()}
+    return {"setting": setting, **scores}
 
 
 def main():
-    args = cases.features_parser(__doc__).parse_args()
-
-    def rows():
-        for method in ("none", "refine", BASELINE, *PEERS):
-            runs = [(args, method, task, setting) for setting in SETTINGS for task in OFFICE_TASKS]
-            found = np.reshape(list(in_parallel(accuracy, runs, args.jobs)), (len(SETTINGS), -1))
-            name = f"`{method}`" if method in ("none", "refine") else f"skada, {method}"
-            yield name, *found.mean(axis=1).round(1)
-
-    print_table(("Mean of six directions", *SETTINGS), rows())
+    parser = compute_parser(__doc__)
+    parser.add_argument("--suite", choices=cases.SUITES, default="field")
+    parser.add_argument("--settings", nargs="+", choices=cases.SETTINGS, default=cases.SETTINGS)
+    args = parser.parse_args()
+    planned = [(args, *case) for case in cases.cases(args.suite, args.settings)]
+    runs = pd.DataFrame(in_parallel(measure, planned, args.jobs))
+    means = runs.groupby("setting", sort=False).mean().T.round(1)
+    print_table(("Mean accuracy", *args.settings), means.itertuples())
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from rootshift.verbs.searching import open_index as open_index
     from rootshift.verbs.searching import search as search
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "adaptation.levels.settings": ["Levels"],

@@ -3,6 +3,7 @@
 from typing import Literal
 
 BACKBONE = "dinov2-small"
+TEXTURE_BACKBONE = "resnet18"
 DOMAIN_BACKBONE = "resnet18"
 SIZE = 224
 DEVICE = "auto"

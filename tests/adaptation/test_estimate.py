@@ -9,16 +9,16 @@ BELIEFS = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]])
 
 
 def test_the_estimate_is_the_mean_belief_in_each_prediction():
-    reference = Reference(torch.tensor([3, 0, 1]), BELIEFS, trust=0.9, spread=0.0)
+    reference = Reference(torch.tensor([3, 0, 1]), BELIEFS, reliable=True)
     guesses = torch.tensor([1, -1, 1, 0])
-    assert estimate_accuracy(guesses, reference).accuracy == pytest.approx(0.9 * (0.9 + 0.8) / 3)
-    expected = [0.9 * 0.9 / 1.6, 0.9 * 0.8 / 1.4]
+    assert estimate_accuracy(guesses, reference).accuracy == pytest.approx((0.9 + 0.8) / 3)
+    expected = [0.9 / 1.6, 0.8 / 1.4]
     assert class_accuracy(guesses, reference).tolist() == pytest.approx(expected)
 
 
 def test_the_range_narrows_with_more_items_and_stays_in_bounds():
     def estimate(count):
-        reference = Reference(torch.arange(count), torch.eye(2)[[0] * count], trust=1, spread=0.01)
+        reference = Reference(torch.arange(count), torch.eye(2)[[0] * count], reliable=True)
         return estimate_accuracy(torch.zeros(count, dtype=torch.long), reference)
 
     assert 0 <= estimate(3).low < estimate(3000).low < estimate(3000).high == 1

@@ -106,12 +106,12 @@ def test_the_source_side_is_not_shifted(blobs, refinement):
 
 
 @pytest.mark.parametrize("limit", [10_000, 200])
-def test_the_targets_order_changes_nothing_and_the_memory_is_capped(sides, limit, monkeypatch):
+def test_the_targets_order_changes_nothing_and_the_sample_is_capped(sides, limit, monkeypatch):
     monkeypatch.setattr(refine_module, "MOST_TARGET_ITEMS", limit)
     source, labels, target = sides
-    heads = [refine(source, labels, rows).head for rows in (target, target.flip(0))]
-    torch.testing.assert_close(*(head.state_dict() for head in heads), rtol=0, atol=0)
-    assert heads[0].settings()["anchors"] == min(limit, len(target))
+    results = [refine(source, labels, rows) for rows in (target, target.flip(0))]
+    torch.testing.assert_close(*(result.head.state_dict() for result in results), rtol=0, atol=0)
+    assert len(results[0].reference.rows) == min(limit, len(target))
 
 
 @pytest.mark.parametrize("side", ["source", "target"])

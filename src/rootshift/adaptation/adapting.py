@@ -13,13 +13,11 @@ from rootshift.adaptation.estimate import (
     class_accuracy,
     estimate_accuracy,
 )
-from rootshift.adaptation.head import TemperedHead
 from rootshift.adaptation.model import Decisions, Model, Predictions, decide, embed
 from rootshift.adaptation.problem import Fit, Problem
+from rootshift.adaptation.refine import Refinement
 from rootshift.adaptation.spot_check import MeasuredAccuracy, items_to_label
 from rootshift.data.collection import Collection, Skipped
-from rootshift.encoders.encoder import Encoder
-from rootshift.encoders.extraction import extract
 from rootshift.results import Result
 
 _PLOTTED_A_SIDE = 300
@@ -42,8 +40,8 @@ class Measurements:
 class ClassOutlook:
     name: str
     source_share: float
-    target_share: float  # Estimated, like the accuracy.
-    accuracy: float
+    target_share: float  # By the model's own predictions.
+    accuracy: float | None  # Estimated, and None where the estimate is not reliable.
 
     @property
     def is_present(self) -> bool:
@@ -73,6 +71,7 @@ class Adaptation(Result):
     method: str
     adapted: bool
     reason: str
+    experts: dict[str, float]  # Their weights. Empty unless the default method chose them.
     source: dict[str, Any]
     target: dict[str, Any]
     estimate: Estimates
@@ -91,6 +90,13 @@ class Adaptation(Result):
 
     @property
     def headline(self) -> str:
+        if not self.measured and not self.estimate.after.reliable:
+            return (
+                "The model's accuracy on the target cannot be told without labels: it may be "
+                f"anywhere from {self.estimate.after.low:.0%} to {self.estimate.after.high:.0%}. "
+                f"To measure it, label the {len(self.to_label)} items in to_label.csv, and run "
+                "again with --target-labels."
+            )
         scores = self.measured or self.estimate
         basis = (
             f"Measured on {self.measured.after.count} labelled target items"
@@ -126,25 +132,16 @@ def adapt_with(
 ) -> Adaptation:
     """`target_labels` only score the result. `target_order` is the order of the predictions."""
     fit = fit_method(problem)
-    trained = fit.trained or problem
-    if isinstance(fit.extractor, Encoder) and fit.extractor is not trained.encoder:
-        trained = problem.with_encoder(fit.extractor)
-    source, target = (
-        side.features
-        if fit.extractor is trained.encoder
-        else extract(side.collection, fit.extractor, problem.runtime).features
-        for side in (trained.source, trained.target)
-    )
-    references = [problem.refinement.reference]
+    trained, refinement = fit.trained or problem, fit.refinement or problem.refinement
+    source, target = fit.features or (trained.source.features, trained.target.features)
+    references = [refinement.reference]
     if trained is not problem:
         references.append(trained.refinement.reference)
     old = decide(problem.refinement.baseline, problem.target.features, "target").places
-    after = decide(fit.head, target, "target")
-    new = after.places
+    new = decide(fit.head, target, "target").places
     estimates = Estimates(_estimate(old, references), _estimate(new, references))
-    if isinstance(fit.head, TemperedHead):
-        fit.head.calibrate(target, estimates.after.accuracy)
-        after = decide(fit.head, target, "target")
+    fit.head.calibrate(target, estimates.after)
+    after = decide(fit.head, target, "target")
 
     classes, items = problem.source.collection.classes, problem.target.collection
     model = Model(method, classes, target.shape[1], fit.extractor, fit.head)
@@ -161,11 +158,14 @@ def adapt_with(
         method=method,
         adapted=fit.adapted,
         reason=fit.reason,
+        experts=dict(fit.experts),
         source={"name": problem.source.collection.name, "count": len(source)},
         target={"name": items.name, "count": len(target)},
         estimate=estimates,
         measured=_measure(predictions, old_names, target_labels),
-        classes=_outlooks(problem, new, references[-1]),
+        classes=_outlooks(
+            problem, refinement, new, references[-1] if estimates.after.reliable else None
+        ),
         changed=len(changes),
         unfamiliar=int(after.unfamiliar.sum()),
         skipped=(*problem.source.collection.skipped, *items.skipped),
@@ -180,12 +180,13 @@ def adapt_with(
 
 
 def _estimate(predicted: Tensor, references: list[Reference]) -> AccuracyEstimate:
-    """Frozen features underrate a trained network and its own flatter it, so both are heard."""
+    """Average them: frozen features run low for a trained network, and its own run high."""
     estimates = [estimate_accuracy(predicted, reference) for reference in references]
     return AccuracyEstimate(
         sum(estimate.accuracy for estimate in estimates) / len(estimates),
         min(estimate.low for estimate in estimates),
         max(estimate.high for estimate in estimates),
+        all(estimate.reliable for estimate in estimates),
     )
 
 
@@ -204,14 +205,14 @@ def _measure(
 
 
 def _outlooks(
-    problem: Problem, predicted: Tensor, reference: Reference
+    problem: Problem, refinement: Refinement, predicted: Tensor, reference: Reference | None
 ) -> tuple[ClassOutlook, ...]:
-    columns = (
-        problem.labels.bincount() / len(problem.labels),
-        problem.refinement.class_mix,
-        class_accuracy(predicted, reference).nan_to_num(),
-    )
-    rows = zip(problem.source.collection.classes, *(c.tolist() for c in columns), strict=True)
+    classes = problem.source.collection.classes
+    shares = problem.labels.bincount() / len(problem.labels), refinement.class_mix
+    accuracies = [None] * len(classes)
+    if reference:
+        accuracies = class_accuracy(predicted, reference).nan_to_num().tolist()
+    rows = zip(classes, *(side.tolist() for side in shares), accuracies, strict=True)
     return tuple(ClassOutlook(*row) for row in rows)
 
 

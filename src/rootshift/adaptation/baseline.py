@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.familiarity import familiarity_threshold
-from rootshift.adaptation.feature_head import FeatureHead, Readout
+from rootshift.adaptation.familiarity import NO_LEAST_COSINE, Familiarity
+from rootshift.adaptation.feature_head import FeatureHead, JointClassifier
 from rootshift.adaptation.source_fit import SourceFit, fit_source
 
 
@@ -15,18 +15,19 @@ def fit_baseline(
 
     Items with the same id in `groups` stay together in cross-validation.
     """
-    return source_only_head(fit_source(source, labels, groups=groups, seed=seed))
+    fit = fit_source(source, labels, groups=groups, seed=seed)
+    return source_only_head(fit, Familiarity.fit(fit))
 
 
-def source_only_head(fit: SourceFit) -> FeatureHead:
-    classifier, held_out = fit.classifier, fit.held_out.cosines
-    classes, features = classifier.prototypes.shape
-    cosines = held_out if len(held_out) else classifier.cosines(classifier.directions(fit.points))
-    readout = Readout(torch.ones(()), familiarity_threshold(cosines, held_out))
-    head = FeatureHead(features=features, classes=classes)
-    head.scaling.set(fit.scaling)
-    head.source.set(classifier)
-    head.target.set(classifier)
-    head.source_readout.set(readout)
-    head.target_readout.set(readout)
-    return head
+def source_only_head(fit: SourceFit, familiarity: Familiarity) -> FeatureHead:
+    classifier = fit.classifier
+    prototypes = classifier.prototype_directions()
+    joint = JointClassifier(
+        weights=torch.ones(1),
+        source_prototypes=prototypes,
+        prototypes=classifier.sharpness * prototypes,
+        bias=classifier.bias,
+        trust=torch.zeros(()),
+        least_cosine=torch.tensor(NO_LEAST_COSINE),
+    )
+    return FeatureHead.of([fit], [classifier.space], joint, familiarity)

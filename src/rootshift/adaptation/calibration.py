@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,7 +10,7 @@ from torch.nn import functional as F
 from rootshift.adaptation.prototypes import TINY
 
 _SHARPNESS_RANGE = (0.1, 1000.0)
-_POWER_RANGE = (0.1, 10.0)
+_TEMPERATURE_RANGE = (0.01, 50.0)
 
 
 def fit_sharpness(scores: Tensor, labels: Tensor) -> float:
@@ -31,13 +30,12 @@ def temper(probabilities: Tensor, power: Tensor | float) -> Tensor:
     return (power * probabilities.clamp(min=TINY).log()).softmax(dim=1)
 
 
-def fit_power(probabilities: Tensor, accuracy: float) -> Tensor:
-    """The power for `temper` that makes the mean confidence equal `accuracy`."""
-    power = _minimise(
-        lambda power: (temper(probabilities, power).amax(dim=1).mean() - accuracy).abs(),
-        _POWER_RANGE,
+def fit_temperature(logits: Tensor, accuracy: float) -> float:
+    """The divisor of `logits` that makes the mean confidence equal `accuracy`."""
+    return _minimise(
+        lambda divisor: ((logits / divisor).softmax(dim=1).amax(dim=1).mean() - accuracy).abs(),
+        _TEMPERATURE_RANGE,
     )
-    return torch.tensor(power)
 
 
 def _minimise(loss: Callable[[float], Tensor], bounds: tuple[float, float]) -> float:

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rootshift.adaptation.levels.patches import LevelFeatures
 from rootshift.adaptation.model import Model
 from rootshift.aliases import Side
-from rootshift.encoders.encoder import Encoder
 from rootshift.errors import RootshiftError, import_extra
 from rootshift.outputs import staged_file
 from rootshift.results import Result
@@ -52,7 +52,7 @@ class _Whole(nn.Module):
 
 
 def export_onnx(model: Model, file: Path, *, side: Side, views: int) -> Export:
-    if model.extractor and not isinstance(model.extractor, Encoder):
+    if isinstance(model.extractor, LevelFeatures):
         raise RootshiftError("a levels model cannot be exported; every other method can")
     onnx = import_extra("onnx", extra="onnx", purpose="export")
     import_extra("onnxscript", extra="onnx", purpose="export")

@@ -1,29 +1,125 @@
-"""Where an item stops looking like any known class."""
+"""Telling the items that a model was made for from those that it was not."""
 
 import math
+import warnings
+from typing import NamedTuple, Self
 
 import torch
+from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
-_RIVAL_QUANTILE = 0.75
+from rootshift.adaptation.prototypes import TINY, Scaling
+from rootshift.adaptation.source_fit import SourceFit
+
+_ITEMS_A_LANDMARK = 10
+_FEWEST_A_LANDMARK = 3  # So that no single item can be recognised in a model.
+_MOST_LANDMARKS = 1000  # A side.
+_MOST_SOURCE_ITEMS = 10_000
+_FAMILIAR_SHARE = 0.965
+_CORE_SHARE = 0.7  # The most typical target items, which are taken to belong there.
+_CROWD_SHARE = 0.25  # A smaller group of look-alikes cannot vouch for its own members.
+_LEAST_SIMILARITY = 0.55  # Of the median item's.
+_MOST_DISTANCE = 3.5  # Times the median item's, squared.
+_NEIGHBOURS = 3
+_RIVAL_QUANTILE = 0.25
 # The fence is set from the closest items, which strangers cannot move. For a normal distribution
 # it lies three standard deviations from the mean.
 _CLOSEST_QUANTILES = (0.05, 0.25)
 _FENCE_GAPS = 3.8
-_MOST_SOURCE_FLAGGED = 0.05
+_KNOWN_CLOSENESS = 0.6  # Of the median held-out item's cosine. No closer item is unknown.
+NO_LEAST_COSINE = -2.0
+_ROWS_AT_ONCE = 1024
 
 
-def familiarity_threshold(cosines: Tensor, held_out: Tensor) -> Tensor:
-    """The best cosine below which an item is flagged, for a side with these ``[items, classes]``.
+class Familiarity(NamedTuple):
+    """An item is familiar within the radius of any landmark: the centre of a group of items."""
 
-    An item's second-best cosine is what it would score if its own class were unknown, so no labels
-    are needed. With few classes those are too low to help, and a fence for outliers takes over.
-    An item as close to a class as the source's `held_out` items are is never flagged.
+    scale: Tensor  # With `angular`, a `Scaling`.
+    angular: Tensor
+    landmarks: Tensor  # [landmarks, features]
+    radii: Tensor  # [landmarks], squared
+
+    @classmethod
+    def blank(cls, landmarks: int, features: int) -> Self:
+        return cls(
+            *Scaling.blank(features), torch.zeros(landmarks, features), torch.zeros(landmarks)
+        )
+
+    @classmethod
+    def fit(cls, source: SourceFit, target: Tensor | None = None) -> Self:
+        """`target` is distinct raw features, in random order. It may hold foreign items."""
+        points = source.points[:: math.ceil(len(source.points) / _MOST_SOURCE_ITEMS)].unique(dim=0)
+        sides = [points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))]]
+        if target is not None:
+            target = source.scaling.apply(target)
+            sides.append(target[_belonging(target, points, source.scaling)])
+        found = zip(*(_landmarks(side, source.scaling) for side in sides), strict=True)
+        return cls(*source.scaling, *map(torch.cat, found))
+
+    def flags(self, features: Tensor) -> Tensor:
+        points = Scaling(self.scale, self.angular).apply(features)
+        return (_squared_distances(points, self.landmarks) - self.radii).amin(dim=1) > 0
+
+
+def least_known_cosine(cosines: Tensor, held_out: Tensor) -> Tensor:
+    """The best cosine below which an item is of an unknown class, from ``[items, classes]``.
+
+    It is a fence for outliers, or else what items would score if their own class were unknown:
+    their second-best cosine. An item as close to a class as the source's `held_out` items are is
+    never flagged, and none is where there are none of those.
     """
-    best, rival = cosines.topk(2, dim=1).values.clamp(-1, 1).unbind(dim=1)
-    threshold = rival.quantile(_RIVAL_QUANTILE)
     if not len(held_out):
-        return threshold
+        return torch.tensor(NO_LEAST_COSINE)
+    best, rival = cosines.topk(2, dim=1).values.clamp(-1, 1).unbind(dim=1)
     nearest, near = best.acos().quantile(torch.tensor(_CLOSEST_QUANTILES))
     fence = (near + _FENCE_GAPS * (near - nearest)).clamp(max=math.pi).cos()
-    return threshold.maximum(fence).minimum(held_out.amax(dim=1).quantile(_MOST_SOURCE_FLAGGED))
+    known = held_out.amax(dim=1)
+    usual = known.quantile(1 - _FAMILIAR_SHARE).minimum(_KNOWN_CLOSENESS * known.median())
+    return rival.quantile(_RIVAL_QUANTILE).maximum(fence).minimum(usual)
+
+
+def _belonging(target: Tensor, source: Tensor, scaling: Scaling) -> Tensor:
+    """Which target items are near the source, or near the most typical part of the target."""
+    to_crowd = _nearest(target, target, int(_CROWD_SHARE * len(target)))[:, -1]
+    remoteness = to_crowd + _nearest(target, source, _NEIGHBOURS).mean(dim=1)
+    in_core = remoteness <= remoteness.quantile(_CORE_SHARE)
+    nearest = _nearest(target, torch.cat([source, target[in_core]]), _NEIGHBOURS + 1)
+    distances = nearest[:, :-1].where(~in_core[:, None], nearest[:, 1:]).mean(dim=1)
+    unrelated = 2 if scaling.angular else 2 * source.var(dim=0).sum()
+    usual = distances.median()
+    is_similar = unrelated - distances >= _LEAST_SIMILARITY * (unrelated - usual)
+    return in_core | (is_similar & (distances <= _MOST_DISTANCE * usual))
+
+
+def _landmarks(points: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    count = min(max(len(points) // _ITEMS_A_LANDMARK, 1), _MOST_LANDMARKS)
+    with warnings.catch_warnings(action="ignore"):  # Of empty groups, which are dropped below.
+        groups = torch.from_numpy(
+            kmeans2(points.numpy(), points[:count].numpy(), iter=5, minit="matrix")[1]
+        ).long()
+    sizes = groups.bincount(minlength=count)[:, None]
+    sums = points.new_zeros(count, points.shape[1]).index_add_(0, groups, points)
+    in_place = Scaling(torch.ones(()), scaling.angular).apply
+    landmarks = in_place(sums / sizes.clamp(min=1))
+    # Each item is measured against its group without itself, as a new item would be.
+    others = in_place((sums[groups] - points) / (sizes[groups] - 1).clamp(min=1))
+    distances = _squared_distances(points, landmarks)
+    own = (points - others).square().sum(dim=1)
+    distances.scatter_(1, groups[:, None], own[:, None])
+    kept = sizes[:, 0] >= min(_FEWEST_A_LANDMARK, len(points))
+    # A tight group gets a smaller radius, but by the root only: a few items say little of it.
+    spreads = (groups.bincount(own, minlength=count)[kept] / sizes[kept, 0]).sqrt().clamp(min=TINY)
+    factor = (distances[:, kept] / spreads).amin(dim=1).quantile(_FAMILIAR_SHARE)
+    return landmarks[kept], factor * spreads
+
+
+def _squared_distances(points: Tensor, others: Tensor) -> Tensor:
+    # From a point among them, so that features far from zero lose no precision.
+    points, others = points - others[:1], others - others[:1]
+    return points.square().sum(dim=1)[:, None] - 2 * points @ others.T + others.square().sum(dim=1)
+
+
+def _nearest(points: Tensor, others: Tensor, count: int) -> Tensor:
+    """The `count` smallest squared distances of each point, in rising order."""
+    blocks = (_squared_distances(block, others) for block in points.split(_ROWS_AT_ONCE))
+    return torch.cat([b.topk(min(count, len(others)), dim=1, largest=False).values for b in blocks])

@@ -1,14 +1,17 @@
-"""The head that the methods on frozen features return."""
+"""The head that the methods on frozen features return: one or several experts, weighted."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from rootshift.adaptation.buffers import Stored
 from rootshift.adaptation.calibration import temper
-from rootshift.adaptation.head import Answers, Head
-from rootshift.adaptation.neighbours import Memory
-from rootshift.adaptation.prototypes import Classifier, Scaling
+from rootshift.adaptation.familiarity import Familiarity
+from rootshift.adaptation.head import Answers, TemperedHead
+from rootshift.adaptation.prototypes import TINY, Classifier, Scaling, Space, joint_directions
+from rootshift.adaptation.source_fit import SourceFit
 from rootshift.aliases import Side
 
 # In the embedding, a query commits to its likeliest class, and a gallery item stays within reach
@@ -16,74 +19,109 @@ from rootshift.aliases import Side
 _PROFILE_POWERS: dict[Side, float] = {"source": 0.85, "target": 1.2}
 
 
-class Readout(NamedTuple):
-    """From one side's scores to what a user sees."""
+class JointClassifier(NamedTuple):
+    """A linear classifier of the experts' joint directions."""
 
-    power: Tensor  # [], calibrates the probabilities
-    threshold: Tensor  # [], the best cosine below which an item is unfamiliar
+    weights: Tensor  # [experts], which sum to 1
+    source_prototypes: Tensor  # [classes, joint width], unit vectors
+    prototypes: Tensor  # [classes, joint width], the target's, in logits
+    bias: Tensor  # [classes]
+    trust: Tensor  # [], its share of a target item's answer; the source's classifiers give the rest
+    # The best cosine to a source prototype, below which an item is of an unknown class.
+    least_cosine: Tensor  # []
 
 
-Record = TypeVar("Record", Classifier, Memory, Readout, Scaling)
-
-
-class _Stored(nn.Module, Generic[Record]):
-    """A named tuple of tensors, kept as buffers."""
-
-    def __init__(self, record: Record) -> None:
+class _Expert(nn.Module):
+    def __init__(self, scaling: Scaling, source: Classifier, target: Space) -> None:
         super().__init__()
-        self._kind: type[Record] = type(record)
-        self.set(record)
+        self.scaling, self.source, self.target = Stored(scaling), Stored(source), Stored(target)
 
-    def set(self, record: Record) -> None:
-        for name, value in record._asdict().items():
-            self.register_buffer(name, value.clone(memory_format=torch.contiguous_format))
+    def forward(self, features: Tensor, side: Side) -> tuple[Tensor, Tensor]:
+        """The source classifier's logits, and unit vectors that the two sides can compare."""
+        points, source = self.scaling.get().apply(features), self.source.get()
+        space = self.target.get()
+        if side == "source":
+            space = space._replace(origin=source.origin)
+        return source.logits(source.cosines(source.directions(points))), space.directions(points)
 
-    def get(self) -> Record:
-        return self._kind(*(getattr(self, name) for name in self._kind._fields))
 
+class FeatureHead(TemperedHead):
+    """Its input ends with each expert's features, and starts with those that `familiarity` reads.
 
-class FeatureHead(Head):
-    """A classifier for each side and, once adapted, a memory of target items to consult."""
+    These are the first expert's too, unless it got no weight. Nothing of a single item is kept.
+    """
 
-    def __init__(
-        self, *, features: int, classes: int, anchors: int = 0, neighbours: int = 0
-    ) -> None:
+    def __init__(self, *, widths: list[int], classes: int, landmarks: list[int]) -> None:
         super().__init__()
-        self._settings = {
-            "features": features,
+        self._settings: dict[str, Any] = {
+            "widths": widths,
             "classes": classes,
-            "anchors": anchors,
-            "neighbours": neighbours,
+            "landmarks": landmarks,
         }
-        readout = Readout(torch.ones(()), torch.zeros(()))
-        self.scaling = _Stored(Scaling(torch.ones(features), torch.tensor(False)))
-        self.source = _Stored(Classifier.blank(features, classes))
-        self.target = _Stored(Classifier.blank(features, classes))
-        self.source_readout = _Stored(readout)
-        self.target_readout = _Stored(readout)
-        self.memory = _Stored(Memory.blank(anchors, features + 1, classes))
+        self.experts = nn.ModuleList(
+            _Expert(Scaling.blank(width), Classifier.blank(width, classes), Space.blank(width))
+            for width in widths
+        )
+        prototypes = classes, sum(widths) + len(widths)
+        shapes = (len(widths),), prototypes, prototypes, (classes,), (), ()
+        self.joint = Stored(JointClassifier(*map(torch.zeros, shapes)))
+        self.familiarity = Stored(Familiarity.blank(*landmarks))
+
+    @classmethod
+    def of(
+        cls,
+        fits: Sequence[SourceFit],
+        spaces: Sequence[Space],
+        joint: JointClassifier,
+        familiarity: Familiarity,
+    ) -> Self:
+        head = cls(
+            widths=[len(space.origin) for space in spaces],
+            classes=len(joint.bias),
+            landmarks=list(familiarity.landmarks.shape),
+        )
+        head.experts = nn.ModuleList(
+            _Expert(fit.scaling, fit.classifier, space)
+            for fit, space in zip(fits, spaces, strict=True)
+        )
+        head.joint, head.familiarity = Stored(joint), Stored(familiarity)
+        return head
 
     def settings(self) -> dict[str, Any]:
         return dict(self._settings)
 
+    def logits(self, features: Tensor) -> Tensor:
+        return self._on_target(*self._consult_experts(features, "target"))
+
     def forward(self, features: Tensor, side: Side) -> Answers:
-        source, target = self.source.get(), self.target.get()
-        classifier = source if side == "source" else target
-        directions = classifier.directions(self.scaling.get().apply(features))
-        probabilities = classifier.logits(classifier.cosines(directions)).softmax(dim=1)
-        if side == "source":
+        joint = self.joint.get()
+        source_logits, directions = self._consult_experts(features, side)
+        if side == "target":
+            logits = self._on_target(source_logits, directions)
+            probabilities, profile = self.calibrated(logits), logits.softmax(dim=1)
+        else:
             # Classes without labels are only found across the gap if both sides describe them
             # in much the same terms.
-            shared = source._replace(prototypes=(source.prototypes + target.prototypes) / 2)
-            profile = shared.logits(shared.cosines(directions)).softmax(dim=1)
-            readout = self.source_readout.get()
-        else:
-            if neighbours := self._settings["neighbours"]:
-                probabilities = self.memory.get().consult(directions, probabilities, neighbours)
-            profile, readout = probabilities, self.target_readout.get()
-        return Answers(
-            temper(probabilities, readout.power),
-            torch.cat([directions, temper(profile, _PROFILE_POWERS[side]).sqrt()], dim=1),
-            # The target's prototypes would hide an unknown class that they have moved toward.
-            source.cosines(directions).amax(dim=1) < readout.threshold,
-        )
+            shared = source_logits.lerp(directions @ joint.prototypes.T, joint.trust / 2)
+            probabilities, profile = source_logits.softmax(dim=1), shared.softmax(dim=1)
+        is_foreign = self.familiarity.get().flags(features[:, : self._settings["landmarks"][1]])
+        is_unknown = (directions @ joint.source_prototypes.T).amax(dim=1) < joint.least_cosine
+        embedding = search_embedding(directions, profile, side)
+        return Answers(probabilities, embedding, is_foreign | is_unknown)
+
+    def _consult_experts(self, features: Tensor, side: Side) -> tuple[Tensor, Tensor]:
+        widths, weights = self._settings["widths"], self.joint.get().weights
+        parts = features[:, -sum(widths) :].split(widths, dim=1)
+        answers = [expert(part, side) for expert, part in zip(self.experts, parts, strict=True)]
+        logits, directions = zip(*answers, strict=True)
+        return torch.stack(logits, dim=2) @ weights, joint_directions(directions, weights)
+
+    def _on_target(self, source_logits: Tensor, directions: Tensor) -> Tensor:
+        joint = self.joint.get()
+        adapted = (directions @ joint.prototypes.T + joint.bias).softmax(dim=1)
+        return source_logits.softmax(dim=1).lerp(adapted, joint.trust).clamp(min=TINY).log()
+
+
+def search_embedding(directions: Tensor, probabilities: Tensor, side: Side) -> Tensor:
+    """The probabilities rank by class, and the directions by looks within a class."""
+    return torch.cat([directions, temper(probabilities, _PROFILE_POWERS[side]).sqrt()], dim=1)

@@ -1,14 +1,18 @@
 """The part of a model that turns an encoder's features into answers."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import torch
-from scipy import optimize
 from torch import Tensor, nn
 
+from rootshift.adaptation.calibration import fit_temperature
+from rootshift.adaptation.estimate import AccuracyEstimate
 from rootshift.aliases import Side
+
+_UNCHECKED_CEILING = 0.85
+_MOST_CALIBRATED = 10_000
+_ROWS_AT_ONCE = 1024
 
 
 class Answers(NamedTuple):
@@ -37,23 +41,28 @@ class TemperedHead(Head):
     """A head whose scores say which class, but not by themselves how sure."""
 
     temperature: Tensor
+    ceiling: Tensor  # No confidence is higher.
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("temperature", torch.tensor(1.0))
+        self.register_buffer("ceiling", torch.tensor(1.0))
 
     @abstractmethod
     def logits(self, features: Tensor) -> Tensor:
-        """Class scores, before the temperature."""
+        """Class scores for target items, before calibration."""
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        floor = (1 - self.ceiling) / (logits.shape[1] - 1)
+        return floor + (self.ceiling - floor) * (logits / self.temperature).softmax(dim=1)
 
     @torch.no_grad()
-    def calibrate(self, features: Tensor, accuracy: float) -> None:
-        """Set the temperature at which the mean confidence on `features` is `accuracy`."""
-        logits = torch.cat([self.logits(block) for block in features.split(1024)])
+    def calibrate(self, features: Tensor, estimate: AccuracyEstimate) -> None:
+        """Make the mean confidence on `features`, in random order, equal the estimate.
 
-        def gap(log_temperature: float) -> float:
-            confidence = (logits / math.exp(log_temperature)).softmax(dim=1).amax(dim=1)
-            return abs(float(confidence.mean()) - accuracy)
-
-        best = optimize.minimize_scalar(gap, bounds=(-5, 4), method="bounded")
-        self.temperature.fill_(math.exp(best.x))
+        Where accuracy cannot be told, no single answer can be nearly certain either.
+        """
+        blocks = features[:_MOST_CALIBRATED].float().split(_ROWS_AT_ONCE)
+        logits = torch.cat([self.logits(block) for block in blocks])
+        self.ceiling.fill_(1.0 if estimate.reliable else _UNCHECKED_CEILING)
+        self.temperature.fill_(fit_temperature(logits, estimate.accuracy))

@@ -65,7 +65,7 @@ class Model:
 
     @property
     def reading(self) -> Reading | None:
-        return self.extractor.encoder.reading if self.extractor else None
+        return self.extractor.reading if self.extractor else None
 
     def predict(self, collection: Collection, side: Side, runtime: Runtime) -> Predictions:
         if not self.classes:

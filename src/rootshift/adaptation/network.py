@@ -70,6 +70,15 @@ def fit_network(problem: Problem, training: Training) -> Fit:
     return Fit(encoder, head, training.uses_target, reason, tuple(trainer.batches.notes))
 
 
+def adapt_by_network(problem: Problem, training: Training) -> Fit:
+    """`fit_network`, and a record of the features that the finished network is familiar with."""
+    fit = fit_network(problem, training)
+    is_frozen = fit.extractor is problem.encoder
+    trained = problem if is_frozen else problem.with_encoder(cast(Encoder, fit.extractor))
+    cast(NetworkHead, fit.head).familiarity = trained.refinement.baseline.familiarity
+    return replace(fit, trained=trained)
+
+
 def network_trainer(problem: Problem, training: Training) -> NetworkRun:
     has_views = problem.source.collection.holds_shapes
     schedule = _schedule(problem, training, has_views=has_views)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rootshift.adaptation.buffers import Stored
+from rootshift.adaptation.familiarity import Familiarity
 from rootshift.adaptation.head import Answers, TemperedHead
 from rootshift.aliases import Side
 
@@ -28,23 +30,27 @@ class NetworkHead(TemperedHead):
     centres: Tensor  # [classes, WIDTH], of the source
     reach: Tensor  # The distance from every centre past which an item is unfamiliar.
 
-    def __init__(self, *, features: int, classes: int) -> None:
+    def __init__(self, *, features: int, classes: int, landmarks: int = 0) -> None:
         super().__init__()
+        self.familiarity = Stored(Familiarity.blank(landmarks, features)) if landmarks else None
         self._settings = {"features": features, "classes": classes}
         self.bottleneck = Bottleneck(features, classes)
         self.register_buffer("centres", torch.zeros(classes, WIDTH))
         self.register_buffer("reach", torch.tensor(torch.inf))
 
     def settings(self) -> dict[str, Any]:
-        return self._settings
+        landmarks = len(self.familiarity.get().radii) if self.familiarity else 0
+        return {**self._settings, "landmarks": landmarks}
 
     def logits(self, features: Tensor) -> Tensor:
         return self.bottleneck(features)[1]
 
     def forward(self, features: Tensor, side: Side) -> Answers:
         embedding, logits = self.bottleneck(features)
-        probabilities = (logits / self.temperature).softmax(dim=1)
-        return Answers(probabilities, embedding, self.distance_to_centres(embedding) > self.reach)
+        unfamiliar = self.distance_to_centres(embedding) > self.reach
+        if self.familiarity:
+            unfamiliar = unfamiliar | self.familiarity.get().flags(features)
+        return Answers(self.calibrated(logits), embedding, unfamiliar)
 
     def distance_to_centres(self, embedding: Tensor) -> Tensor:
         squares = self.centres.square().sum(dim=1) - 2 * embedding @ self.centres.T

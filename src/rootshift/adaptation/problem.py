@@ -1,12 +1,13 @@
 """What every method is given, and what it hands back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.head import Head
+from rootshift.adaptation.head import TemperedHead
 from rootshift.adaptation.refine import Refinement, refine
 from rootshift.data.collection import HOW_TO_LABEL, Collection
 from rootshift.encoders.encoder import Encoder, Extractor
@@ -55,6 +56,11 @@ class Problem:
     def labels(self) -> Tensor:
         return torch.from_numpy(self.source.collection.class_indices())
 
+    @cached_property
+    def groups(self) -> Tensor:
+        """An id for each source item, which its copies share."""
+        return torch.from_numpy(self.source.copies())
+
     @property
     def class_count(self) -> int:
         return len(self.source.collection.classes)
@@ -65,8 +71,7 @@ class Problem:
 
     def refine_on(self, source: Tensor, target: Tensor) -> Refinement:
         """Run `refine` on other features of the same items."""
-        groups = torch.from_numpy(self.source.copies())
-        return refine(source, self.labels, target, groups=groups, seed=self.seed)
+        return refine(source, self.labels, target, groups=self.groups, seed=self.seed)
 
     def with_encoder(self, encoder: Encoder) -> "Problem":
         collections = self.source.collection, self.target.collection
@@ -81,11 +86,15 @@ class Problem:
 @dataclass(frozen=True)
 class Fit:
     extractor: Extractor | None
-    head: Head
+    head: TemperedHead
     adapted: bool
     reason: str
     notes: tuple[str, ...] = ()
-    trained: Problem | None = None  # With the extractor's features, if the method read them.
+    trained: Problem | None = None  # With the features of a backbone that the method trained.
+    # The extractor's features of the source and of the target, if they are not the backbone's.
+    features: tuple[Tensor, Tensor] | None = None
+    refinement: Refinement | None = None  # If the method heard more experts than the backbone.
+    experts: Mapping[str, float] = field(default_factory=dict)  # Their weights, by name.
 
 
 def require_classes(labelled: Collection) -> None:

@@ -1,5 +1,6 @@
 """A nearest-class-mean classifier, by cosine, in a space where classes are round."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,40 +16,70 @@ class Scaling(NamedTuple):
     scale: Tensor  # [features]
     angular: Tensor  # [], whether to bring each point to unit length
 
+    @classmethod
+    def blank(cls, features: int) -> "Scaling":
+        return cls(torch.ones(features), torch.tensor(False))
+
     def apply(self, features: Tensor) -> Tensor:
         scaled = features.float() * self.scale
         return torch.where(self.angular, F.normalize(scaled, dim=1), scaled)
 
 
-class Classifier(NamedTuple):
+class Space(NamedTuple):
+    """How points become unit vectors."""
+
     origin: Tensor  # [features]
     projection: Tensor  # [features, features]
     # A constant extra coordinate. It lets a cosine see how far a point is from the origin, which
     # in few dimensions matters as much as its direction.
     lift: Tensor  # []
+
+    @classmethod
+    def blank(cls, features: int) -> "Space":
+        return cls(*map(torch.zeros, ((features,), (features, features), ())))
+
+    def directions(self, points: Tensor) -> Tensor:
+        """Unit vectors ``[items, features + 1]`` for points ``[items, features]``."""
+        return self.direction_of(points - self.origin)
+
+    def direction_of(self, offsets: Tensor) -> Tensor:
+        whitened = offsets @ self.projection
+        return F.normalize(torch.cat([whitened, self.lift.expand_as(whitened[:, :1])], 1), dim=1)
+
+
+class Classifier(NamedTuple):
+    origin: Tensor  # With the next two, a `Space`.
+    projection: Tensor
+    lift: Tensor
     prototypes: Tensor  # [classes, features], in the features' own units, relative to the origin
     sharpness: Tensor  # [], logits per unit of cosine
     bias: Tensor  # [classes]
 
     @classmethod
     def blank(cls, features: int, classes: int) -> "Classifier":
-        shapes = (features,), (features, features), (), (classes, features), (), (classes,)
-        return cls(*map(torch.zeros, shapes))
+        return cls(*Space.blank(features), *map(torch.zeros, ((classes, features), (), (classes,))))
+
+    @property
+    def space(self) -> Space:
+        return Space(self.origin, self.projection, self.lift)
 
     def directions(self, points: Tensor) -> Tensor:
-        """Unit vectors ``[items, features + 1]`` for points ``[items, features]``."""
-        return self._direction_of(points - self.origin)
+        return self.space.directions(points)
 
     def cosines(self, directions: Tensor) -> Tensor:
         """``[items, classes]``."""
-        return directions @ self._direction_of(self.prototypes).T
+        return directions @ self.prototype_directions().T
+
+    def prototype_directions(self) -> Tensor:
+        return self.space.direction_of(self.prototypes)
 
     def logits(self, cosines: Tensor) -> Tensor:
         return self.sharpness * cosines + self.bias
 
-    def _direction_of(self, offsets: Tensor) -> Tensor:
-        whitened = offsets @ self.projection
-        return F.normalize(torch.cat([whitened, self.lift.expand_as(whitened[:, :1])], 1), dim=1)
+
+def joint_directions(directions: Sequence[Tensor], weights: Tensor) -> Tensor:
+    """Unit vectors whose cosine is the weighted mean of the cosines of several `directions`."""
+    return torch.cat([weights[at].sqrt() * part for at, part in enumerate(directions)], dim=1)
 
 
 def class_means(points: Tensor, labels: Tensor, classes: int) -> Tensor:

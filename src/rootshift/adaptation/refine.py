@@ -1,5 +1,6 @@
 """The `refine` method: adapt a classifier to the target's frozen features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,37 +8,34 @@ import torch
 from torch import Tensor
 
 from rootshift.adaptation.baseline import source_only_head
-from rootshift.adaptation.calibration import fit_power, temper
-from rootshift.adaptation.class_mix import share_a_mix
+from rootshift.adaptation.class_mix import class_mix
 from rootshift.adaptation.estimate import Reference
-from rootshift.adaptation.familiarity import familiarity_threshold
-from rootshift.adaptation.feature_head import FeatureHead, Readout
-from rootshift.adaptation.model import answer_in_blocks
+from rootshift.adaptation.evidence import LIKE_SOURCE, Expert, weigh
+from rootshift.adaptation.familiarity import Familiarity
+from rootshift.adaptation.feature_head import FeatureHead
 from rootshift.adaptation.source_fit import SourceFit, fit_source
-from rootshift.adaptation.target_fit import TargetFit, fit_target
+from rootshift.adaptation.target_fit import fit_target
+from rootshift.adaptation.witnesses import hear_witnesses
 
 FEWEST_TARGET_ITEMS = 20
-MOST_TARGET_ITEMS = 10_000  # A larger target is sampled, which bounds time, memory and the model.
-_LEAST_DISPLACEMENT = 0.1
-_LEAST_OFFSET = 3.0
-_LEAST_COHERENCE = 0.15
-_LEAST_CLOSENESS = 0.8  # Of the source's.
-_COLLAPSED_SHARE = 0.9
-_COLLAPSING_GROWTH = 0.1
-_MIX_POWER = 2.0  # Unsharpened, many small doubts add up to a share for an absent class.
+MOST_TARGET_ITEMS = 10_000  # A larger target is sampled, which bounds time and memory.
+_LEAST_TRUST = 0.1
+_LEAST_OFFSET = 3.0  # In units of what chance alone would give.
 
 
 @dataclass(frozen=True)
 class Refinement:
-    baseline: FeatureHead
-    head: FeatureHead  # The baseline itself, if not adapted.
+    head: FeatureHead
     adapted: bool
     reason: str
     class_mix: Tensor  # [classes], the target's, estimated
     reference: Reference  # For estimating any model's accuracy on this target.
+    weights: list[float]  # For each expert that was offered.
+    inputs: list[int]  # The experts whose features the head takes, side by side.
+    baseline: FeatureHead  # The first expert, fitted to the source alone.
+    experts: Sequence[Expert]  # Empty if the target is too small to adapt to, or not shifted.
 
 
-@torch.no_grad()
 def refine(
     source: Tensor, labels: Tensor, target: Tensor, *, groups: Tensor | None = None, seed: int = 0
 ) -> Refinement:
@@ -45,84 +43,76 @@ def refine(
 
     The other arguments are those of `fit_baseline`.
     """
-    fit = fit_source(source, labels, groups=groups, seed=seed)
-    baseline = source_only_head(fit)
-    rows = _sample_by_content(target, seed)
-    sample = target[rows].float()
-    points = fit.scaling.apply(sample.unique(dim=0))
-    unadapted = answer_in_blocks(baseline, sample, "target")
-    before = unadapted.probabilities
+    return refine_jointly(
+        [fit_source(source, labels, groups=groups, seed=seed)], [target], seed=seed
+    )
 
-    def keep_baseline(why: str, *, unshifted: bool = False) -> Refinement:
-        reference = Reference.of_source_only(rows, unadapted, unshifted=unshifted)
-        reason = f"Kept the source-only model: {why}."
-        return Refinement(baseline, baseline, False, reason, _class_mix(before), reference)
 
-    if len(points) < FEWEST_TARGET_ITEMS:
-        return keep_baseline(
-            f"adapting needs {FEWEST_TARGET_ITEMS} different target items, not {len(points)}"
+@torch.no_grad()
+def refine_jointly(
+    fits: Sequence[SourceFit], targets: Sequence[Tensor], *, seed: int, trained: int | None = None
+) -> Refinement:
+    """Weigh several experts, each with its features of the same target, and adapt them together.
+
+    The first is the backbone. The second judges familiarity if the backbone gets no weight.
+    """
+    rows = _distinct_sample(targets[0], seed)
+    samples = [target[rows].float() for target in targets]
+    is_enough = len(rows) >= FEWEST_TARGET_ITEMS
+    familiarity = Familiarity.fit(fits[0], samples[0] if is_enough else None)
+    baseline = source_only_head(fits[0], familiarity)
+    before = baseline.logits(samples[0]).softmax(dim=1)
+
+    def keep_baseline(
+        why: str, *, reliable: bool = False, experts: Sequence[Expert] = ()
+    ) -> Refinement:
+        reason, reference = f"Kept the source-only model: {why}.", Reference(rows, before, reliable)
+        return Refinement(
+            baseline, False, reason, class_mix(before), reference, [1.0], [0], baseline, experts
         )
-    moved = fit_target(fit, points)
-    same_look = moved.displacement < _LEAST_DISPLACEMENT and moved.offset < _LEAST_OFFSET
-    if same_look and share_a_mix(before.sum(dim=0), fit.counts):
-        return keep_baseline("the target's features are like the source's", unshifted=True)
-    if not _shows_classes(moved, fit):
-        return keep_baseline("the target's items do not gather around the source's classes")
 
-    centred = moved.target._replace(prototypes=moved.source.prototypes)
-    cosines = centred.cosines(centred.directions(fit.scaling.apply(sample)))
-    head = _adapted_head(fit, moved, baseline)
-    after = answer_in_blocks(head, sample, "target").probabilities
-    if _collapses(before, after):
-        return keep_baseline("adapting would put nearly every item in one class")
-    reference = Reference.of_stages(rows, before, centred.logits(cosines).softmax(dim=1), after)
-    uncentred = fit.classifier.cosines(fit.classifier.directions(points))
-    baseline.target_readout.set(_readout(before, uncentred, fit, reference))
-    head.target_readout.set(_readout(after, cosines, fit, reference))
-    difference = "class mix differs" if same_look else "features differ"
-    reason = f"Adapted: the target's {difference} from the source's."
-    return Refinement(baseline, head, True, reason, _class_mix(after), reference)
+    if not is_enough:
+        needed = f"{FEWEST_TARGET_ITEMS} different target items"
+        return keep_baseline(f"adapting needs {needed}, not {len(rows)}")
+    experts = list(map(Expert.facing, fits, samples))
+    if _is_unshifted(experts[0]):
+        return keep_baseline("the target's features are like the source's", reliable=True)
+
+    weights = weigh(experts, trained=trained)
+    kept = [place for place, weight in enumerate(weights) if weight]
+    chosen, shares = [experts[at] for at in kept], torch.tensor(weights)[kept]
+    spaces, joint = fit_target(chosen, shares)
+    if len(experts) == 1 and joint.trust < _LEAST_TRUST:
+        why = "the target's items do not gather around the source's classes"
+        return keep_baseline(why, experts=experts)
+    inputs = sorted({*kept, 0 if weights[0] else 1})
+    if not weights[0]:
+        familiarity = Familiarity.fit(fits[1], samples[1])
+    head = FeatureHead.of([fits[at] for at in kept], spaces, joint, familiarity)
+    features = torch.cat([samples[at] for at in inputs], dim=1)
+    answers = head(features, "target")
+    after, reference = answers.probabilities, hear_witnesses(rows, answers, chosen, shares)
+    baseline.calibrate(samples[0], reference.estimate(before.argmax(dim=1)))
+    head.calibrate(features, reference.estimate(after.argmax(dim=1)))
+    reason = "Adapted: the target's features differ from the source's."
+    return Refinement(
+        head, True, reason, class_mix(after), reference, weights, inputs, baseline, experts
+    )
 
 
-def _sample_by_content(target: Tensor, seed: int) -> Tensor:
+def _distinct_sample(target: Tensor, seed: int) -> Tensor:
     """Rows whose contents, and their order, are the same however the target is ordered."""
     values = target.detach().float().contiguous().numpy()
-    in_order = values.view(f"V{values[0].nbytes}")[:, 0].argsort()
-    return torch.from_numpy(np.random.default_rng(seed).permutation(in_order)[:MOST_TARGET_ITEMS])
+    distinct = np.unique(values.view(f"V{values[0].nbytes}")[:, 0], return_index=True)[1]
+    return torch.from_numpy(np.random.default_rng(seed).permutation(distinct)[:MOST_TARGET_ITEMS])
 
 
-def _shows_classes(moved: TargetFit, fit: SourceFit) -> bool:
-    """Either sign will do: with few items a class, neighbours say little."""
-    usual = fit.held_out.cosines.amax(dim=1).median()  # NaN, so no sign, with one item a class.
-    return moved.coherence >= _LEAST_COHERENCE or bool(moved.closeness >= _LEAST_CLOSENESS * usual)
-
-
-def _collapses(before: Tensor, after: Tensor) -> bool:
-    """A target of one class cannot be told from several that were all shifted onto it."""
-    largest = after.argmax(dim=1).mode().values
-    old, new = ((side.argmax(dim=1) == largest).float().mean() for side in (before, after))
-    return bool(new > _COLLAPSED_SHARE and new - old > _COLLAPSING_GROWTH)
-
-
-def _class_mix(probabilities: Tensor) -> Tensor:
-    return temper(probabilities, _MIX_POWER).mean(dim=0)
-
-
-def _readout(
-    probabilities: Tensor, cosines: Tensor, fit: SourceFit, reference: Reference
-) -> Readout:
-    """Confidences that average to the estimated accuracy, and a flag that allows for the shift."""
-    accuracy = reference.accuracy(probabilities.argmax(dim=1))
-    threshold = familiarity_threshold(cosines, fit.held_out.cosines)
-    return Readout(fit_power(probabilities, accuracy), threshold)
-
-
-def _adapted_head(fit: SourceFit, moved: TargetFit, baseline: FeatureHead) -> FeatureHead:
-    anchors, neighbours = moved.graph.links.others.shape
-    head = FeatureHead(**baseline.settings() | {"anchors": anchors, "neighbours": neighbours})
-    head.scaling.set(fit.scaling)
-    head.source.set(moved.source)
-    head.target.set(moved.target)
-    head.source_readout.set(baseline.source_readout.get())
-    head.memory.set(moved.memory)
-    return head
+def _is_unshifted(expert: Expert) -> bool:
+    """Whether the sides' means differ by no more than those of two samples of the source would."""
+    source, projection = expert.source.points, expert.source.classifier.projection
+    centre = source.mean(dim=0)
+    offset = ((expert.points.mean(dim=0) - centre) @ projection).square().sum()
+    variance = ((source - centre) @ projection).square().sum(dim=1).mean()
+    by_chance = variance * (1 / len(source) + 1 / len(expert.points))
+    # In a small sample even a real offset passes for chance, so the items must also look alike.
+    return bool(offset <= _LEAST_OFFSET * by_chance) and expert.closeness >= LIKE_SOURCE

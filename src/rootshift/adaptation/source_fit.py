@@ -10,6 +10,7 @@ from torch import Tensor
 from rootshift.adaptation.calibration import fit_sharpness
 from rootshift.adaptation.class_mix import prior_bias
 from rootshift.adaptation.prototypes import (
+    TINY,
     Classifier,
     Scaling,
     class_means,
@@ -55,6 +56,24 @@ class SourceFit:
     @property
     def mix(self) -> Tensor:
         return self.counts / len(self.labels)
+
+    @property
+    def skill(self) -> float:
+        """Cross-validated accuracy, on a scale where guessing is 0. Untested, it is 1."""
+        chance = 1 / len(self.counts)
+        accuracy = self.held_out.accuracy if len(self.held_out.labels) else 1
+        return max((accuracy - chance) / (1 - chance), 0)
+
+    def gap(self, offset: Tensor) -> float:
+        """The squared length of an offset ``[features]``, over the variance between the classes."""
+        projection = self.classifier.projection
+        spread = (self.classifier.prototypes @ projection).square().sum(dim=1).mean()
+        return float((offset @ projection).square().sum() / spread.clamp(min=TINY))
+
+    def closeness(self, cosines: Tensor) -> float:
+        """How near ``[items, classes]`` lie to a class, from 0 to 1: as near as held-out items."""
+        usual = self.held_out.cosines.amax(dim=1).median()  # NaN with one item a class.
+        return float((cosines.amax(dim=1).median() / usual).nan_to_num(0).clamp(0, 1))
 
     @property
     def deviations(self) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,29 @@ import torch
 from torch import Tensor, nn
 
 from rootshift.adaptation.feature_head import FeatureHead
-from rootshift.adaptation.head import Head
+from rootshift.adaptation.head import Head, TemperedHead
 from rootshift.adaptation.levels.head import LevelsHead
 from rootshift.adaptation.levels.patches import LevelFeatures, shared_size_for
+from rootshift.adaptation.memory_head import MemoryHead
 from rootshift.adaptation.model import Model, PlainHead
 from rootshift.adaptation.network_head import NetworkHead
 from rootshift.data.reading import Reading
 from rootshift.data.render_settings import RenderSettings
 from rootshift.encoders.backbones import untrained_network
-from rootshift.encoders.encoder import OWN_MODULE, Encoder, EncoderSpec, Extractor
+from rootshift.encoders.descriptors import GradientHistograms, SmallNetworkFeatures, Textures
+from rootshift.encoders.encoder import OWN_MODULE, Concatenation, Encoder, EncoderSpec, Extractor
 from rootshift.encoders.runtime import Runtime
 from rootshift.errors import RootshiftError
 from rootshift.outputs import read_description
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
 _HEADS: dict[str, type[Head]] = {
     "plain": PlainHead,
-    "features": FeatureHead,
+    "features": MemoryHead,
+    "experts": FeatureHead,
     "network": NetworkHead,
     "levels": LevelsHead,
 }
@@ -56,6 +60,7 @@ def write_model(model: Model, folder: Path) -> None:
         "feature_width": model.feature_width,
         "encoders": [asdict(encoder.spec) for encoder in _encoders(model.extractor)],
         "levels": levels,
+        "parts": _describe_parts(model.extractor),
         "head": {"kind": kind, "settings": model.head.settings()},
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
@@ -89,7 +94,11 @@ def _restore(
             folded = encoders[0].for_inference(Runtime(torch.device("cpu")))
             description["levels"]["shared_size"] = shared_size_for(folded)
         extractor = LevelFeatures.restore(encoders, description["levels"])
+    if description.get("parts"):
+        extractor = _restore_parts(description["parts"], encoders)
     head = _HEADS[description["head"]["kind"]](**description["head"]["settings"]).eval()
+    if description["format"] < 3 and isinstance(head, TemperedHead):
+        tensors["head.ceiling"] = torch.ones(())
     probe = tensors.pop(_PROBE, None)
     try:
         _parts(extractor, head).load_state_dict(tensors)
@@ -103,10 +112,30 @@ def _restore(
     return Model(description["method"], classes, description["feature_width"], extractor, head)
 
 
+def _describe_parts(extractor: Extractor | None) -> dict[str, Any] | None:
+    if not isinstance(extractor, Concatenation):
+        return None
+    names, reading = list(extractor.parts), asdict(extractor.reading)
+    return {"names": names, "widths": extractor.widths, "reading": reading}
+
+
+def _restore_parts(saved: dict[str, Any], encoders: list[Encoder]) -> Concatenation:
+    reading, remaining = _reading(saved["reading"]), encoders.copy()
+    makers: dict[str, Callable[[], Extractor]] = {
+        "backbone": lambda: remaining.pop(0),
+        "textures": lambda: Textures(reading, remaining.pop(0)),
+        "gradients": lambda: GradientHistograms(reading),
+        "small_network": lambda: SmallNetworkFeatures(reading, remaining.pop(0)),
+    }
+    return Concatenation({name: makers[name]() for name in saved["names"]}, saved["widths"])
+
+
+def _reading(saved: dict[str, Any]) -> Reading:
+    return Reading(**{**saved, "render": RenderSettings(**saved["render"])})
+
+
 def _encoder(saved: dict[str, Any], module: nn.Module | None) -> Encoder:
-    reading = Reading(
-        **{**saved["reading"], "render": RenderSettings(**saved["reading"]["render"])}
-    )
+    reading = _reading(saved["reading"])
     spec = EncoderSpec(
         **{**saved, "reading": reading, "mean": tuple(saved["mean"]), "std": tuple(saved["std"])}
     )

@@ -1,146 +1,116 @@
-"""Moving the source's classifier to the target, whatever the target's class mix is."""
+"""Moving the experts' classifiers to the target together, whatever the target's class mix is."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from rootshift.adaptation.class_mix import target_bias
-from rootshift.adaptation.neighbours import Graph, Links, Memory
-from rootshift.adaptation.prototypes import TINY, Classifier, scatter_shape, whitening
-from rootshift.adaptation.source_fit import SourceFit
+from rootshift.adaptation.calibration import temper
+from rootshift.adaptation.class_mix import class_mix, prior_bias
+from rootshift.adaptation.evidence import LIKE_SOURCE, WIDEST_NEAR_GAP, Expert
+from rootshift.adaptation.familiarity import least_known_cosine
+from rootshift.adaptation.feature_head import JointClassifier
+from rootshift.adaptation.neighbours import Graph
+from rootshift.adaptation.prototypes import (
+    TINY,
+    Classifier,
+    Space,
+    joint_directions,
+    scatter_shape,
+    whitening,
+)
 
-_ROUNDS = 4
-_LEAN_WHILE_LEARNING = 0.5  # Followed in full, an uneven mix would feed on itself.
+_ROUNDS = 8
 _SCATTER_NEIGHBOURS = 5
 _ITEMS_FOR_HALF_A_SCATTER = 1000  # The target's scatter counts half as much as the source's here.
-_CONTRACTION_RANGE = (0.1, 1.5)
-_USUAL_CONTRACTION = 0.5
-_USUAL_CONTRACTION_WEIGHT = 0.05  # It decides only where the target has nearly one class.
-_LONGEST_MOVE = 0.6  # Of the way from a source class mean to the target's.
-_GUESSES_WORTH_A_LABEL = 8
-_TYPICAL_QUANTILE = 0.75
+_LEAST_CONTRACTION = 0.2
+_LONGEST_MOVE = 4.0  # The weight of a class's target mean, where its source mean has 1.
+_MEMBERS_FOR_HALF_A_MOVE = 8
+_ITEMS_FOR_A_FIRM_MEAN = 6  # A class with fewer source items moves much further.
+_MEMBERSHIP_POWER = 4
+_ITEMS_FOR_A_MEDIAN = 300
 
 
-@dataclass(frozen=True)
-class TargetFit:
-    source: Classifier  # For source items, in the same space as `target`.
-    target: Classifier
-    graph: Graph
-    memory: Memory
-    displacement: float  # Of the class means, squared, in units of a class's own variance.
-    offset: float  # Of the whole target, squared, in units of what chance alone would give.
-    coherence: float  # Of the classes that items get before the prototypes move.
-    closeness: float  # A typical centred item's cosine to the nearest source prototype.
+def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space], JointClassifier]:
+    """Self-training: centre the target, smooth the beliefs, and move each class toward its items.
 
-
-def fit_target(fit: SourceFit, points: Tensor) -> TargetFit:
-    """`points` are distinct target items ``[items, features]``, scaled as the source's are."""
-    counts, classes = fit.counts, len(fit.counts)
-    original = fit.classifier._replace(bias=torch.zeros(classes))
-    graph = Graph.of(original.directions(points), classes)
-    first = original.logits(original.cosines(graph.directions)).softmax(dim=1)
-    beliefs = graph.smooth(first).probabilities
-
-    deviations = fit.deviations
-    scatter = scatter_shape(deviations) + _neighbour_scatter(points, graph.links, first)
-    source = original._replace(projection=whitening(scatter, fit.shrinkage))
-    variance = (deviations @ source.projection).square().sum(dim=1).mean().clamp(min=TINY)
-
-    # The offset and the mix settle first, before any class can claim its neighbours' items.
-    for _ in range(_ROUNDS):
-        beliefs = _logits(_centred(source, points, beliefs), points).softmax(dim=1)
-    # In the source's own space: one fitted to the neighbours would make even noise look coherent.
-    guesses = _logits(_centred(original, points, beliefs), points).argmax(dim=1)
-    coherence = graph.links.coherence(guesses)
-
-    target = _centred(source, points, beliefs)
-    graph = Graph.of(target.directions(points), classes)
-    nearest = target.cosines(graph.directions).amax(dim=1)
-    typicality = _typicality(nearest)
-    for _ in range(_ROUNDS):
-        logits = _logits(target, points)
-        bias = target_bias(logits, beliefs.sum(dim=0), fit.mix, lean=_LEAN_WHILE_LEARNING)
-        beliefs = graph.smooth((logits + bias).softmax(dim=1)).probabilities
-        members = beliefs.square() * typicality[:, None]
-        displacement = _displacement(source, points, members, counts, variance)
-        target = _centred(source, points, beliefs)
-        target = _moved(target, points, members, doubt=displacement + 1 / counts)
-
-    logits = _logits(target, points)
-    bias = target_bias(logits, beliefs.sum(dim=0), fit.mix, lean=1.0)
-    graph = Graph.of(target.directions(points), classes)
-    return TargetFit(
-        source=source._replace(bias=fit.classifier.bias),
-        target=target._replace(bias=bias),
-        graph=graph,
-        memory=graph.smooth((logits + bias).softmax(dim=1)),
-        displacement=displacement,
-        offset=_offset(source, points, beliefs.mean(dim=0), counts, variance),
-        coherence=coherence,
-        closeness=float(nearest.median()),
-    )
-
-
-def _logits(classifier: Classifier, points: Tensor) -> Tensor:
-    return classifier.logits(classifier.cosines(classifier.directions(points)))
-
-
-def _neighbour_scatter(points: Tensor, links: Links, probabilities: Tensor) -> Tensor:
-    """The differences between near neighbours that seem to share a class show what to ignore."""
-    others, weights = (part[:, :_SCATTER_NEIGHBOURS] for part in links)
-    same_class = (probabilities[:, None] * probabilities[others]).sum(dim=2)
-    differences = (points[:, None] - points[others]).mul_((weights * same_class.sqrt())[..., None])
-    scatter = scatter_shape(differences.flatten(0, 1))
-    return scatter * len(points) / (len(points) + _ITEMS_FOR_HALF_A_SCATTER)
-
-
-def _centred(source: Classifier, points: Tensor, beliefs: Tensor) -> Classifier:
-    """Take out the offset between the target and a source with the same class mix.
-
-    A shift also draws the classes together. Were that left out, the offset would grow with the
-    share of the largest class, and that share with the offset, until one class had every item.
+    Classes move only as far as neighbours tend to get the same class.
     """
-    mix = beliefs.mean(dim=0)
-    prototypes = source.prototypes @ source.projection
-    expected = (beliefs - mix) @ prototypes
-    found = (points - source.origin) @ source.projection
-    usual = _USUAL_CONTRACTION_WEIGHT * len(points) * prototypes.square().sum(dim=1).mean() + TINY
-    contraction = ((found * expected).sum() + usual * _USUAL_CONTRACTION) / (
-        expected.square().sum() + usual
-    )
-    centre = contraction.clamp(*_CONTRACTION_RANGE) * mix @ source.prototypes
-    # The offset of a single class cannot be told from the class itself.
-    diversity = 1 - mix.square().sum()
-    return source._replace(origin=source.origin.lerp(points.mean(dim=0) - centre, diversity))
+    counts = experts[0].source.counts
+    classifiers = [_whitened(expert) for expert in experts]
+    anchors = [classifier.prototype_directions() for classifier in classifiers]
+
+    def centred_on(mix: Tensor) -> tuple[list[Space], list[Tensor]]:
+        spaces = [
+            c.space._replace(origin=_origin(e, mix, _contraction(e, mix)))
+            for c, e in zip(classifiers, experts, strict=True)
+        ]
+        return spaces, [s.directions(e.points) for s, e in zip(spaces, experts, strict=True)]
+
+    def in_logits(prototypes: Sequence[Tensor]) -> Tensor:
+        pairs = zip(classifiers, prototypes, strict=True)
+        return joint_directions([c.sharpness * F.normalize(p, dim=1) for c, p in pairs], weights)
+
+    joint = joint_directions(centred_on(experts[0].source.mix)[1], weights)
+    graph = Graph.of(joint, len(counts))
+    beliefs = (joint @ in_logits(anchors).T + prior_bias(counts)).softmax(dim=1)
+    guesses = beliefs.argmax(dim=1)
+    coherence = weights @ torch.tensor([expert.graph.coherence(guesses) for expert in experts])
+    reach = coherence * _LONGEST_MOVE * (1 + _ITEMS_FOR_A_FIRM_MEAN / counts)
+    for number in range(_ROUNDS):
+        beliefs = graph.smooth(beliefs)
+        mix = class_mix(beliefs)
+        spaces, directions = centred_on(mix)
+        # The offset and the mix settle for a round first. After that, a class that is seldom the
+        # likeliest still stays put, or it would take another's items.
+        sizes = temper(beliefs, _MEMBERSHIP_POWER).sum(dim=0) * (number > 0)
+        moves = reach * sizes / (sizes + _MEMBERS_FOR_HALF_A_MOVE)
+        pulls = (beliefs * moves / beliefs.sum(dim=0).clamp(min=TINY)).T
+        prototypes = in_logits([a + pulls @ d for a, d in zip(anchors, directions, strict=True)])
+        # Overlapping classes have no coherence, yet may look just as they do in the source.
+        closeness = weights @ torch.tensor([_closeness(expert, mix) for expert in experts])
+        trust = coherence.maximum((closeness - LIKE_SOURCE) / (1 - LIKE_SOURCE))
+        bias = trust * prior_bias(mix * len(beliefs))
+        joint = joint_directions(directions, weights)
+        beliefs = (joint @ prototypes.T + bias).softmax(dim=1)
+
+    known = joint_directions(anchors, weights)
+    held_out = torch.stack([expert.source.held_out.cosines for expert in experts], dim=2) @ weights
+    least_cosine = least_known_cosine(joint @ known.T, held_out)
+    return spaces, JointClassifier(weights, known, prototypes, bias, trust, least_cosine)
 
 
-def _typicality(nearest: Tensor) -> Tensor:
-    """``[items]`` in 0..1. Items far from every class must not drag a prototype toward them."""
-    return (nearest / nearest.quantile(_TYPICAL_QUANTILE).clamp(min=TINY)).clamp(0, 1).square()
+def _origin(expert: Expert, mix: Tensor, contraction: float) -> Tensor:
+    """Where the target's mean would lie if its classes were equally common."""
+    return expert.points.mean(dim=0) - contraction * mix @ expert.source.classifier.prototypes
 
 
-def _displacement(
-    source: Classifier, points: Tensor, members: Tensor, counts: Tensor, variance: Tensor
-) -> float:
-    sizes = members.sum(dim=0) + TINY
-    offsets = (members / sizes).T @ (points - source.origin) - source.prototypes
-    seen = (offsets @ source.projection).square().sum(dim=1) / variance
-    by_chance = (members / sizes).square().sum(dim=0) + 1 / counts
-    return max(float(sizes @ (seen - by_chance) / sizes.sum()), 0.0)
+def _closeness(expert: Expert, mix: Tensor) -> float:
+    """Whether a small offset and this class mix are all that the target differs by, in 0..1."""
+    classifier = expert.source.classifier
+    centred = classifier._replace(origin=_origin(expert, mix, contraction=1))
+    if expert.source.gap(centred.origin - classifier.origin) >= WIDEST_NEAR_GAP:
+        return expert.closeness  # A large enough offset can put any target on top of one class.
+    cosines = centred.cosines(centred.directions(expert.points[:_ITEMS_FOR_A_MEDIAN]))
+    return max(expert.source.closeness(cosines), expert.closeness)
 
 
-def _moved(centred: Classifier, points: Tensor, members: Tensor, doubt: Tensor) -> Classifier:
-    """Move each prototype toward its members: further if they are many and it is in `doubt`."""
-    sizes = members.sum(dim=0) + TINY
-    means = (members / sizes).T @ (points - centred.origin)
-    move = _LONGEST_MOVE * sizes / (sizes + _GUESSES_WORTH_A_LABEL / doubt)
-    return centred._replace(prototypes=centred.prototypes.lerp(means, move[:, None]))
+def _contraction(expert: Expert, mix: Tensor) -> float:
+    """How far apart the target's classes are taken to lie, as a share of the source's.
+
+    A shift draws them together, so the class mix moves the target's mean less than it would the
+    source's. Were that left out, the offset and the largest class would feed each other.
+    """
+    return max(_closeness(expert, mix) ** 3, _LEAST_CONTRACTION)
 
 
-def _offset(
-    source: Classifier, points: Tensor, mix: Tensor, counts: Tensor, variance: Tensor
-) -> float:
-    offset = (points.mean(dim=0) - source.origin - mix @ source.prototypes) @ source.projection
-    by_chance = variance * (1 / len(points) + (mix.square() / counts).sum())
-    return float(offset.square().sum() / by_chance)
+def _whitened(expert: Expert) -> Classifier:
+    """The differences between near neighbours that seem to share a class show what to ignore."""
+    source, points = expert.source, expert.points
+    others, weights = (part[:, :_SCATTER_NEIGHBOURS] for part in expert.graph)
+    weights = weights * (expert.guesses[:, None] == expert.guesses[others])
+    differences = (points[:, None] - points[others]).mul_(weights[..., None]).flatten(0, 1)
+    share = len(points) / (len(points) + _ITEMS_FOR_HALF_A_SCATTER)
+    scatter = scatter_shape(source.deviations) + share * scatter_shape(differences)
+    return source.classifier._replace(projection=whitening(scatter, source.shrinkage))

@@ -19,7 +19,13 @@ def adapt(
     target_labels: Annotated[
         Path | None, Option(help="A filled-in to_label.csv, to measure the accuracy.")
     ] = None,
-    backbone: options.BackboneName = defaults.BACKBONE,
+    backbone: Annotated[
+        str | None,
+        Option(
+            help=f"Use this network alone: {options.BACKBONES}. Without it, {defaults.BACKBONE} "
+            "is joined by other experts where it needs them."
+        ),
+    ] = None,
     weights: options.Weights = None,
     size: options.Size = None,
     preset: options.Preset = None,
@@ -56,11 +62,12 @@ def adapt(
 ) -> None:
     """Fit a model that works on the target, without its labels."""
     given = locals()
+    chosen = rootshift.Backbone(backbone or defaults.BACKBONE, weights, size)
     adaptation = rootshift.adapt(
         *options.sides(source, target, source_up, target_up),
         out,
         method=method,
-        backbone=rootshift.Backbone(backbone, weights, size),
+        backbone=chosen if backbone or weights or size else None,
         target_labels=target_labels,
         training=options.settings_from(rootshift.Training, given),
         levels=options.settings_from(rootshift.Levels, given),

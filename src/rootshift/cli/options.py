@@ -15,15 +15,13 @@ if TYPE_CHECKING:
     from rootshift.data.collection import Collection
 
 COLLECTION = "a folder, a list file, a CSV table or an array file"
+BACKBONES = "dinov2-small, dinov2-base, resnet18, resnet50, or any timm name"
 
 Source = Annotated[str, Argument(help=f"The labelled collection: {COLLECTION}.")]
 Target = Annotated[str, Argument(help="The collection on which the model must work.")]
 Model = Annotated[Path, Argument(help="A folder that adapt wrote.")]
 
-BackboneName = Annotated[
-    str,
-    Option("--backbone", help="dinov2-small, dinov2-base, resnet18, resnet50, or any timm name."),
-]
+BackboneName = Annotated[str, Option("--backbone", help=f"{BACKBONES}.")]
 Weights = Annotated[Path | None, Option(help="A local weights file for the backbone.")]
 Size = Annotated[int | None, Option(min=1, help="The backbone's input size in pixels [224].")]
 DomainBackbone = Annotated[str, Option(help="The backbone of the domain classifier.")]

@@ -99,6 +99,13 @@ class Explanation(Result):
         if self.verdict != "shift" or not self.impact or not self.estimate:
             return None
         target = self.estimate.before
+        if not target.reliable:
+            return (
+                "What it costs cannot be told without target labels: accuracy is "
+                f"{self.impact.source_accuracy:.0%} on the source, and may be anywhere from "
+                f"{target.low:.0%} to {target.high:.0%} on the target. To measure it, label 100 "
+                "random target images; `rootshift adapt` lists them in to_label.csv."
+            )
         figures = (
             f"accuracy is {self.impact.source_accuracy:.0%} on the source and an estimated "
             f"{target.accuracy:.0%} ({target.low:.0%} to {target.high:.0%}) on the target"

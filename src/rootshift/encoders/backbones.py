@@ -26,6 +26,7 @@ SHORT_NAMES = {
     "resnet50": "resnet50.tv_in1k",
 }
 LENET, ALEXNET = "lenet", "alexnet"
+SMALL_NETWORK = "rootshift-small"
 _LENET_SIZE = 28
 _HUB_FILE = "model.safetensors"
 
@@ -82,6 +83,8 @@ def untrained_network(architecture: str, size: int) -> nn.Module:
     """The architecture with random weights, ending in its last hidden features."""
     if architecture == LENET:
         return _lenet(size)
+    if architecture == SMALL_NETWORK:
+        return _small_network()
     if architecture == ALEXNET:
         return _without_classifier(torchvision.models.alexnet())
     return _timm_network(architecture, size)
@@ -93,6 +96,8 @@ def _pretrained(architecture: str, size: int, weights: str | Path | None) -> nn.
     if architecture == LENET:
         network = _lenet(size)
         return _loading(weights, lambda: _with_weights(network, weights)) if weights else network
+    if architecture == SMALL_NETWORK:
+        return _small_network()
     if architecture == ALEXNET:
         return _without_classifier(_pretrained_alexnet(weights))
     source = _hub_weights(architecture) if weights is None else weights
@@ -112,6 +117,19 @@ def _lenet(size: int) -> nn.Module:
         *(nn.Conv2d(20, 20, 5), nn.MaxPool2d(2), nn.ReLU()),
         nn.Flatten(),
     )
+
+
+def _small_network() -> nn.Module:
+    """Six convolutions, for 32 px images. Strides in place of pooling keep it quick to train."""
+    layers: list[nn.Module] = []
+    inputs = 3
+    for outputs in (32, 64, 128):
+        for stride in (2, 1):
+            kernel = 3 if layers else 5
+            convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+            layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+            inputs = outputs
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def _pretrained_alexnet(weights: str | Path | None) -> Any:

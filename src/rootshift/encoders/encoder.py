@@ -3,9 +3,10 @@
 import copy
 import hashlib
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import torch
 from timm.layers.attention import Attention
@@ -61,6 +62,22 @@ class Extractor(nn.Module):
             if isinstance(module, Encoder):
                 module.speed_up(runtime)
         return fast.to(runtime.device)
+
+
+class Concatenation(Extractor):
+    """Several extractors that take the same pixels, with their features side by side."""
+
+    def __init__(self, parts: Mapping[str, Extractor], widths: Sequence[int]) -> None:
+        super().__init__()
+        self.parts: Any = nn.ModuleDict(parts)
+        self.widths = list(widths)
+
+    @property
+    def reading(self) -> Reading:
+        return next(iter(self.parts.values())).reading
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return torch.cat([part(pixels) for part in self.parts.values()], dim=1)
 
 
 class Encoder(Extractor):

@@ -14,7 +14,7 @@ from rootshift.aliases import Integers, Pixels
 from rootshift.cache import Cache, cache_key
 from rootshift.data.collection import Collection
 from rootshift.data.items import FeatureRow, Item
-from rootshift.encoders.encoder import Extractor
+from rootshift.encoders.encoder import Concatenation, Extractor
 from rootshift.encoders.runtime import Runtime
 from rootshift.encoders.workers import map_tasks
 from rootshift.errors import RootshiftError, UnreadableItem
@@ -52,15 +52,15 @@ def extract(collection: Collection, extractor: Extractor | None, runtime: Runtim
     """Run `extractor` on every item. With None, the items must be features already."""
     if extractor is None or collection.holds_features:
         return _given_features(collection)
-    cache = Cache() if extractor.reading.size >= _SMALLEST_CACHED_SIZE else None
-    identity = cache_key(extractor.fingerprint(), runtime.dtype)
+    is_cached = extractor.reading.size >= _SMALLEST_CACHED_SIZE
+    cache = _FeatureCache(extractor, runtime) if is_cached else None
     results = _Results(len(collection))
     waiting: dict[str, list[int]] = defaultdict(list)  # Copies are computed once.
     with progress_bar(f"Reading {collection.name}", len(collection)) as advance:
         for row, item in enumerate(collection.items):
             try:
                 results.digests[row] = digest = item.digest()
-                outcome: Outcome | None = cache.get(cache_key(identity, digest)) if cache else None
+                outcome: Outcome | None = cache.get(digest) if cache else None
             except UnreadableItem as error:
                 outcome = str(error)
             if outcome is None:
@@ -75,7 +75,7 @@ def extract(collection: Collection, extractor: Extractor | None, runtime: Runtim
         for (digest, rows), outcome in zip(waiting.items(), outcomes, strict=True):
             results.record(rows, outcome)
             if cache and not isinstance(outcome, str):
-                cache.put(cache_key(identity, digest), outcome)
+                cache.put(digest, outcome)
             advance(len(rows))
     if cache:
         cache.trim()
@@ -136,6 +136,30 @@ def _compute(items: Sequence[Item], extractor: Extractor, runtime: Runtime) -> I
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     for outcomes in map_tasks(partial(BatchEncoder, extractor, runtime), batches, runtime):
         yield from outcomes
+
+
+class _FeatureCache:
+    """Each part of a concatenation has its own entries, which any other one can use."""
+
+    def __init__(self, extractor: Extractor, runtime: Runtime) -> None:
+        parts, self._cuts = [extractor], []
+        if isinstance(extractor, Concatenation):
+            parts, self._cuts = extractor.parts.values(), np.cumsum(extractor.widths)[:-1].tolist()
+        self._identities = [cache_key(part.fingerprint(), runtime.dtype) for part in parts]
+        self._cache = Cache()
+        self.trim = self._cache.trim
+
+    def get(self, digest: str) -> NDArray[Any] | None:
+        found = []
+        for identity in self._identities:
+            if (features := self._cache.get(cache_key(identity, digest))) is None:
+                return None
+            found.append(features)
+        return np.concatenate(found)
+
+    def put(self, digest: str, features: NDArray[Any]) -> None:
+        for identity, part in zip(self._identities, np.split(features, self._cuts), strict=True):
+            self._cache.put(cache_key(identity, digest), part)
 
 
 class _Results:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from rootshift import defaults
 from rootshift.adaptation.adapting import Adaptation, adapt_with, fit_refined, fit_source_only
+from rootshift.adaptation.experts.fitting import fit_experts
 from rootshift.adaptation.finetune import fit_finetune
 from rootshift.adaptation.levels.fitting import fit_levels
 from rootshift.adaptation.levels.settings import Levels
-from rootshift.adaptation.network import fit_network, is_untrained, with_usable_features
+from rootshift.adaptation.network import adapt_by_network, is_untrained, with_usable_features
 from rootshift.adaptation.problem import Fit, Problem, require_classes
 from rootshift.adaptation.spot_check import read_target_labels
 from rootshift.adaptation.storage import write_model
@@ -38,7 +39,7 @@ def adapt(
     out: PathLike | None = None,
     *,
     method: Method = defaults.METHOD,
-    backbone: BackboneLike = defaults.BACKBONE,
+    backbone: BackboneLike | None = None,
     target_labels: PathLike | None = None,
     training: Training | None = None,
     levels: Levels | None = None,
@@ -52,6 +53,8 @@ def adapt(
 
     Args:
         out: A folder for the model, `predictions.csv`, `to_label.csv` and `report.html`.
+        backbone: One network, used alone. By default it is dinov2-small, and `refine` adds
+            other experts where that does not see the same classes on both sides.
         target_labels: A filled-in `to_label.csv`. It only measures the accuracy.
         training: Settings of the `network` and `finetune` methods.
         levels, domain_backbone: Settings of the `levels` method.
@@ -77,15 +80,17 @@ def adapt(
         domain = build_encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
         return fit_levels(problem, levels or Levels(), domain)
 
+    are_images = not any(side.holds_shapes or side.holds_features for side in (source, target))
     methods: dict[Method, Callable[[Problem], Fit]] = {
         "none": fit_source_only,
-        "refine": fit_refined,
-        "network": partial(fit_network, training=training or Training()),
+        "refine": fit_experts if backbone is None and are_images else fit_refined,
+        "network": partial(adapt_by_network, training=training or Training()),
         "finetune": partial(fit_finetune, training=training or Training()),
         "levels": fit_with_levels,
     }
     with folder_if_given(out, "model", keep_edits=(TO_LABEL,)) as folder:
-        encoder = encoder_for(backbone, source, target, seed=seed)
+        chosen = defaults.BACKBONE if backbone is None else backbone
+        encoder = encoder_for(chosen, source, target, seed=seed)
         if is_untrained(encoder) and method != "network":
             raise RootshiftError("lenet is not pretrained; use it with the network method")
         problem = Problem.read(source, target, encoder, runtime, seed)

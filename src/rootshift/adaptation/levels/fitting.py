@@ -39,7 +39,7 @@ def fit_levels(problem: Problem, levels: Levels, domain: Encoder) -> Fit:
     )
     head = fit_levels_head(problem, source, target, levels.pairs)
     reason = f"Fused the whole image with nine pairs of levels, {_PAIR_NAMES[levels.pairs]}."
-    return Fit(extractor, head, True, reason)
+    return Fit(extractor, head, True, reason, features=(source, target))
 
 
 def finetune_on_source(problem: Problem) -> Encoder:

@@ -7,11 +7,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rootshift.adaptation.feature_head import FeatureHead
-from rootshift.adaptation.head import Answers, TemperedHead
+from rootshift.adaptation.head import Answers, Head, TemperedHead
 from rootshift.adaptation.levels.patches import LEVELS, split_features
+from rootshift.adaptation.memory_head import MemoryHead
 from rootshift.aliases import Side
 
 PAIRS = len(LEVELS) ** 2  # Source level first, target level second: LL, LM, LH, ML, ...
+
+
+def _refined_head(settings: dict[str, Any]) -> Head:
+    return MemoryHead(**settings) if "anchors" in settings else FeatureHead(**settings)
 
 
 class LevelsHead(TemperedHead):
@@ -36,8 +41,8 @@ class LevelsHead(TemperedHead):
         self.register_buffer("pair_weights", torch.zeros(PAIRS, *pair_shape))
         self.register_buffer("pair_biases", torch.zeros(PAIRS, pair_shape[1]))
         # It always gives the embedding and the flag, and the margins too if the pairs are refined.
-        self.whole_head = FeatureHead(**whole_head)
-        self.pair_heads: Any = nn.ModuleList(FeatureHead(**settings) for settings in pair_heads)
+        self.whole_head = _refined_head(whole_head)
+        self.pair_heads: Any = nn.ModuleList(map(_refined_head, pair_heads))
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -68,6 +73,4 @@ class LevelsHead(TemperedHead):
 
     def forward(self, features: Tensor, side: Side) -> Answers:
         answers = self.whole_head(features[:, : len(self.whole_weight)], side)
-        return answers._replace(
-            probabilities=(self.logits(features) / self.temperature).softmax(dim=1)
-        )
+        return answers._replace(probabilities=self.calibrated(self.logits(features)))

@@ -1,5 +1,6 @@
 """Where training batches come from: pixels, or cached activations of a few augmentations."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -35,6 +36,8 @@ class Batch(NamedTuple):
 class Batches(ABC):
     """Inputs for `encoder.stages[start:]`."""
 
+    most_items = sys.maxsize  # Of each side.
+
     def __init__(self, problem: Problem, start: int, *, uses_target: bool) -> None:
         self.start = start
         self._problem = problem
@@ -47,7 +50,7 @@ class Batches(ABC):
         for side, extracted in sides.items():
             count = len(extracted.collection)
             fitting = MOST_BYTES_A_SIDE // self._load(extracted.select(np.arange(1))).nbytes
-            rows = self._sample(side, count, fitting)
+            rows = self._sample(side, count, min(fitting, self.most_items))
             if len(rows) < count:
                 self.notes.append(f"Training drew on {len(rows):,} of {count:,} {side} items.")
             self.rows[side] = torch.from_numpy(rows).to(problem.runtime.device)
@@ -58,7 +61,7 @@ class Batches(ABC):
 
     def draw(self, size: int, generator: torch.Generator) -> Batch:
         places = {
-            side: torch.randint(len(store), (size,), generator=generator).to(store.device)
+            side: self._places(len(store), size, generator).to(store.device)
             for side, store in self._stores.items()
         }
         stored = torch.cat([self._stores[side][at] for side, at in places.items()])
@@ -68,6 +71,9 @@ class Batches(ABC):
     def unchanged(self, side: Side, size: int) -> Iterator[Tensor]:
         """The inputs of `rows[side]` in order, without augmentation."""
         return (self._vary(stored, None) for stored in self._stores[side].split(size))
+
+    def _places(self, count: int, size: int, generator: torch.Generator) -> Tensor:
+        return torch.randint(count, (size,), generator=generator)
 
     def _sample(self, side: Side, count: int, most: int) -> Integers:
         order = np.random.default_rng(self._problem.seed).permutation(count)

@@ -34,8 +34,14 @@ def ramp(progress: float) -> float:
 
 
 class CrossEntropy(nn.Module):
+    def __init__(self, *, smoothing: float = 0.0) -> None:
+        super().__init__()
+        self.smoothing = smoothing
+
     def forward(self, outputs: Outputs) -> Tensor:
-        return F.cross_entropy(outputs.source_logits, outputs.labels)
+        return F.cross_entropy(
+            outputs.source_logits, outputs.labels, label_smoothing=self.smoothing
+        )
 
 
 class Adversarial(nn.Module):

@@ -1,0 +1,139 @@
+"""Each setting of the default `adapt`, chosen on seven field sets and judged on the eighth."""
+
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks import field_cases as cases
+from benchmarks.common import compute_parser, in_parallel, print_table
+from rootshift.adaptation import evidence, neighbours, target_fit, witnesses
+from rootshift.adaptation.experts import fitting
+from rootshift.adaptation.familiarity import Familiarity
+from rootshift.adaptation.feature_head import FeatureHead
+from rootshift.adaptation.problem import Problem
+from rootshift.adaptation.source_fit import fit_source
+from rootshift.encoders.backbones import build_encoder
+from rootshift.encoders.runtime import Runtime
+
+DRAWS = 2
+# A lower and a higher value for each.
+FOR_ACCURACY = {
+    (evidence, "WIDEST_NEAR_GAP"): (0.75, 3),
+    (evidence, "_TEMPERATURE"): (0.08, 0.18),
+    (evidence, "_LEAST_WEIGHT"): (0.05, 0.25),
+    (evidence, "_GAP_PENALTY"): (0, 0.05),
+    (evidence, "_SELF_SUPPORT_POWER"): (4, 16),
+    (fitting, "_ENOUGH_SUPPORT"): (0.35, 0.65),
+    (neighbours, "PULL"): (0.7, 0.92),
+    (target_fit, "_ROUNDS"): (4, 12),
+    (target_fit, "_LEAST_CONTRACTION"): (0, 0.4),
+    (target_fit, "_LONGEST_MOVE"): (2, 8),
+    (target_fit, "_MEMBERS_FOR_HALF_A_MOVE"): (3, 20),
+    (target_fit, "_ITEMS_FOR_A_FIRM_MEAN"): (0, 16),
+    (target_fit, "_MEMBERSHIP_POWER"): (1, 8),
+}
+FOR_THE_ESTIMATE = {
+    (witnesses, "_LEAST_VOTE"): (0.7, 0.85),
+    (witnesses, "_LEAST_COHERENCE"): (0.6, 0.8),
+    (witnesses, "_LEAST_CLOSENESS"): (0.3, 0.6),
+    (witnesses, "_LEAST_SKILL"): (0.5, 0.85),
+    (witnesses, "LIKE_SOURCE"): (0.75, 0.95),
+    (witnesses, "WIDEST_NEAR_GAP"): (0.75, 3),
+}
+# A reliable estimate earns 1 if it is within this of the truth, and otherwise costs the second.
+TOLERANCE, COST = 0.1, 3
+
+
+def adapted(experts, features):
+    """The steps of the default method that the settings act on."""
+    experts = experts[: 1 + len(fitting.helpers_needed(experts[0]))]
+    weights = torch.tensor(evidence.weigh(experts, trained=3 if len(experts) > 3 else None))
+    kept = weights.nonzero()[:, 0]
+    chosen = [experts[at] for at in kept]
+    spaces, joint = target_fit.fit_target(chosen, weights[kept])
+    head = FeatureHead.of([e.source for e in chosen], spaces, joint, Familiarity.blank(1, 1))
+    answers = head(torch.cat([features[at] for at in kept], dim=1), "target")
+    return answers._replace(unfamiliar=torch.zeros(1)), chosen, weights[kept]
+
+
+def trials(settings, score):
+    """The score at the shipped values, and with each one changed."""
+    shipped = score()
+    for (module, name), values in settings.items():
+        found = {getattr(module, name): shipped}
+        for value in values:
+            with mock.patch.object(module, name, value):
+                found[value] = score()
+        yield from ((name, value, settings is FOR_ACCURACY, s) for value, s in found.items())
+
+
+def judge(fits, features, truth):
+    experts = list(map(evidence.Expert.facing, fits, features))
+    shipped = adapted(experts, features)
+    guesses = shipped[0].probabilities.argmax(dim=1)
+
+    def accuracy():
+        return 100 * float(
+            (adapted(experts, features)[0].probabilities.argmax(1) == truth).float().mean()
+        )
+
+    def earned():
+        estimate = witnesses.hear_witnesses(torch.arange(len(truth)), *shipped).estimate(guesses)
+        is_right = abs(estimate.accuracy - (guesses == truth).float().mean()) <= TOLERANCE
+        return 100 * estimate.reliable * (1 if is_right else -COST)
+
+    return [*trials(FOR_ACCURACY, accuracy), *trials(FOR_THE_ESTIMATE, earned)]
+
+
+def measure(args, direction):
+    source, target = cases.sides(args.data, direction)
+    runtime = Runtime.choose(args.device)
+    problem = Problem.read(source, target, build_encoder("dinov2-small"), runtime, seed=0)
+    names = [*fitting.TITLES][1 : 3 if direction[0] == "grocery" else 4]
+    descriptors = {name: fitting.build_descriptor(name, problem) for name in names}
+    sources, targets = (
+        fitting.expert_features(side, descriptors, problem)
+        for side in (problem.source, problem.target)
+    )
+    fits = [fit_source(part, problem.labels, groups=problem.groups, seed=0) for part in sources]
+    labels = dict(zip((item.name for item in target.items), target.class_indices(), strict=True))
+    truth = np.array([labels[item.name] for item in problem.target.collection.items])
+    found = []
+    for setting in cases.SETTINGS:
+        for draw in range(1 if setting == "whole" else DRAWS):
+            rows = cases.target_rows(truth, setting, draw)
+            scores = judge(fits, [part[rows] for part in targets], torch.from_numpy(truth[rows]))
+            found += [(*direction[:2], setting, *score) for score in scores]
+    return found
+
+
+def left_out(scores):
+    """The mean over tasks, each at the value that is best on the other sets; and those values."""
+    picks = {
+        name: scores.drop(name, level="set").mean().idxmax() for name in scores.index.unique("set")
+    }
+    return pd.concat([scores.loc[name, pick] for name, pick in picks.items()]).mean(), picks
+
+
+def main():
+    args = compute_parser(__doc__).parse_args()
+    found = in_parallel(
+        measure, [(args, direction) for direction in cases.SUITES["field"]], args.jobs
+    )
+    columns = "set", "source", "setting", "name", "value", "is_accuracy", "score"
+    runs = pd.DataFrame([row for rows in found for row in rows], columns=columns)
+    for is_accuracy, title in ((True, "Accuracy"), (False, "Score of the estimate")):
+        rows = []
+        for name, tried in runs[runs.is_accuracy == is_accuracy].groupby("name", sort=False):
+            scores = tried.pivot_table("score", [*columns[:3]], "value", sort=False)
+            (mean, picks), shipped = left_out(scores), scores.columns[0]
+            means = ", ".join(f"{v:g}: {s:.1f}" for v, s in scores.mean().sort_index().items())
+            kept = sum(pick == shipped for pick in picks.values())
+            rows.append((f"`{name}`", f"{shipped:g}", means, f"{mean:.1f}", f"{kept} of 8"))
+        print_table(("Setting", "Shipped", title, "With a set left out", "Shipped is chosen"), rows)
+
+
+if __name__ == "__main__":
+    main()
