@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -6,6 +7,8 @@ import timm
 import torch
 from hypothesis import settings
 
+from rootshift.adaptation.experts import small_network
+from rootshift.encoders import backbones
 from tests.support import darkened, run, write_collection
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -52,6 +55,17 @@ def tiny_explain(weights):
         *("--backbone", "test_resnet", "--weights", weights),
         *("--domain-backbone", "test_resnet", "--domain-weights", weights),
     )
+
+
+@pytest.fixture(scope="module")
+def tiny_defaults(weights):
+    """A tiny network under every short name, and a short run for the small network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backbones, "SHORT_NAMES", dict.fromkeys(backbones.SHORT_NAMES, "test_resnet"))
+        patch.setattr(backbones, "_hub_weights", lambda _: weights)
+        schedule = replace(small_network.SCHEDULE, steps=150, batch_size=32)
+        patch.setattr(small_network, "SCHEDULE", schedule)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -51,6 +51,24 @@ def write_collection(folder, a_class, seed, change=None):
     return folder
 
 
+def glyphs(a_class, seed, *, negative=False):
+    """Dark strokes on white, and their classes. `negative` makes them pale on a dark colour."""
+    strokes = {
+        "cross": [(8, 8, 56, 56), (8, 56, 56, 8)],
+        "plus": [(32, 6, 32, 58), (6, 32, 58, 32)],
+        "rails": [(8, 20, 56, 20), (8, 44, 56, 44)],
+    }
+    random, images, labels = np.random.default_rng(seed), [], [*strokes] * a_class
+    for label in labels:
+        paper, ink = (tuple(random.integers(low, low + 60, 3)) for low in (195, 0))
+        image = Image.new("RGB", (64, 64), ink if negative else paper)
+        for stroke in strokes[label]:
+            ends = (stroke + random.integers(-4, 5, 4)).tolist()
+            ImageDraw.Draw(image).line(ends, paper if negative else ink, width=5)
+        images.append(image)
+    return images, labels
+
+
 def write_shapes(folder, count, suffix, seed):
     random = np.random.default_rng(seed)
     for name, make in SHAPES.items():

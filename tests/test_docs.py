@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from rootshift.encoders import backbones
 from tests.support import run, write_shapes
 
 ROOT = Path(__file__).parent.parent
@@ -21,11 +20,8 @@ def pages_where(pattern):
 
 
 @pages_where(EXAMPLE)
-def test_examples_run(page, source, target, weights, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        backbones, "SHORT_NAMES", dict.fromkeys(backbones.SHORT_NAMES, "test_resnet")
-    )
-    monkeypatch.setattr(backbones, "_hub_weights", lambda _: weights)
+@pytest.mark.usefixtures("tiny_defaults")
+def test_examples_run(page, source, target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(source, "catalogue")
     shutil.copytree(target, "field")

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import rootshift
 from rootshift.adaptation.estimate import Reference, class_accuracy, estimate_accuracy
 from rootshift.adaptation.refine import refine
 from tests.adaptation.blobs import Blobs, accuracy, predicted
@@ -53,3 +54,45 @@ def test_the_class_that_the_shift_hurts_is_most_at_risk():
     guesses = predicted(result.baseline, target)
     measured = truth[guesses == truth].bincount(minlength=6)
     assert class_accuracy(guesses, result.reference).argmin() == measured.argmin()
+
+
+def scrambled(blobs):
+    """A far target whose clusters are as clear as the source's, and unrelated to its classes."""
+    other = Blobs(distance=6.0, seed=1)
+    target, truth = other.draw(60)
+    return blobs.draw(60), target + 3 * other.noise(48), truth
+
+
+def test_clusters_that_have_lost_their_classes_give_no_figure_and_no_certainty():
+    source, target, truth = scrambled(Blobs(distance=6.0))
+    result = refine(*source, target)
+    for guesses in (predicted(result.head, target), truth):  # The second is a perfect model's.
+        estimate = estimate_accuracy(guesses, result.reference)
+        assert not estimate.reliable
+        assert estimate.low <= (guesses == truth).float().mean() <= estimate.high
+    assert result.head(target, "target").probabilities.max() < 0.9
+
+
+def test_an_unreliable_result_makes_no_claims_and_says_what_to_label(tmp_path):
+    (source, labels), target, truth = scrambled(Blobs(distance=6.0))
+    sides = rootshift.Features(source.numpy(), labels.numpy()), target.numpy()
+    result = rootshift.adapt(*sides, tmp_path)
+    page, estimate = (tmp_path / "report.html").read_text(), result.summary()["estimate"]["after"]
+    assert estimate["reliable"] is False
+    assert all(outlook.accuracy is None for outlook in result.classes)
+    for text in (result.headline, page):
+        assert all(words in text for words in ("cannot be told without labels", "to_label.csv"))
+        assert not any(words in text for words in ("goes from", "most at risk", "Source only"))
+    assert result.headline.count("%") == 2
+
+    rows = "".join(f"{path},{truth[int(path)]}\n" for path in result.to_label)
+    (tmp_path / "to_label.csv").write_text(f"path,label\n{rows}")
+    measured = rootshift.adapt(*sides, tmp_path, target_labels=tmp_path / "to_label.csv")
+    assert measured.headline.startswith("Measured on 100")
+    assert "Estimated without labels" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_target_too_small_to_check_is_not_reliable():
+    blobs = Blobs()
+    assert not refine(*blobs.draw(40), blobs.draw(2)[0]).reference.reliable
+    assert refine(*blobs.draw(40), blobs.draw(40)[0]).reference.reliable

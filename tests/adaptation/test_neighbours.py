@@ -1,8 +1,13 @@
+import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import cohen_kappa_score
 from sklearn.neighbors import NearestNeighbors
 from torch.nn import functional as F
 
-from rootshift.adaptation.neighbours import MOST_NEIGHBOURS, Graph
+from rootshift.adaptation import neighbours
+from rootshift.adaptation.neighbours import MOST_NEIGHBOURS, PULL, Graph, agreement
 from tests.adaptation.blobs import Blobs
 
 
@@ -14,28 +19,30 @@ def clusters(count):
 def test_neighbours_are_scikit_learns_across_blocks():
     directions = clusters(400)[0]
     peer = NearestNeighbors(n_neighbors=MOST_NEIGHBOURS).fit(directions.double())
-    others = Graph.of(directions, 3).links.others
-    distances = (directions[:, None] - directions[others]).norm(dim=2)
+    distances = (directions[:, None] - directions[Graph.of(directions, 3).others]).norm(dim=2)
     torch.testing.assert_close(distances, torch.from_numpy(peer.kneighbors()[0]).float())
 
 
-def test_smoothing_reaches_the_solution_of_its_linear_system():
+def test_smoothing_tends_to_the_solution_of_its_linear_system(monkeypatch):
+    monkeypatch.setattr(neighbours, "_SPREADING_STEPS", 100)
     directions, labels = clusters(30)
     own = (2 * F.one_hot(labels) + Blobs().noise(90, 3)).softmax(dim=1)
     graph = Graph.of(directions, 3)
-    memory = graph.smooth(own)
-    weights = torch.zeros(90, 90).scatter(1, *graph.links)
-    kept = (1 - memory.pull) * (weights.sum(dim=1) + 1)
-    system = torch.diag(kept + memory.pull * weights.sum(dim=1)) - memory.pull * weights
-    expected = torch.linalg.solve(system, kept[:, None] * own)
-    torch.testing.assert_close(memory.probabilities, expected, rtol=0, atol=5e-3)
+    walk = F.normalize(torch.eye(90).scatter(1, *graph), p=1, dim=1)
+    expected = torch.linalg.solve(torch.eye(90) - PULL * walk, (1 - PULL) * own)
+    torch.testing.assert_close(graph.smooth(own), expected)
 
 
-def test_neighbours_outvote_a_doubtful_item_but_not_a_distant_one():
+def test_neighbours_outvote_a_doubtful_item():
     directions, labels = clusters(40)
-    memory = Graph.of(directions, 3).smooth(F.one_hot(labels).float())
-    near = F.normalize(directions[:5].mean(dim=0), dim=0)
-    own = torch.tensor([[0.3, 0.7, 0.0]] * 2)
-    found = memory.consult(torch.stack([near, -directions.mean(dim=0)]), own, MOST_NEIGHBOURS)
-    assert found[0].argmax() == 0
-    torch.testing.assert_close(found[1], own[1])
+    graph, own = Graph.of(directions, 3), F.one_hot(labels).float()
+    doubtful = graph.weights[:40].sum(dim=1).argmax()
+    own[doubtful] = torch.tensor([0.3, 0.7, 0.0])
+    assert graph.smooth(own).argmax(dim=1).equal(labels)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), max_size=30))
+def test_agreement_is_cohens_kappa(pairs):
+    guesses, votes = torch.tensor([(0, 0), (1, 1), *pairs]).T
+    expected = max(cohen_kappa_score(guesses, votes), 0)
+    assert agreement(guesses, votes[:, None]) == pytest.approx(expected, abs=1e-5)

@@ -3,13 +3,20 @@
 Fixtures of released versions never change. They stand for the files that users hold.
 """
 
+import copy
 import json
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from PIL import ImageOps
 
 import rootshift
-from rootshift.adaptation import storage
+from rootshift.adaptation import refine, storage
+from rootshift.adaptation.experts import fitting, small_network
+from rootshift.encoders import backbones
+from rootshift.encoders.descriptors import Textures
 from tests.support import COLOURS, darkened, scene, tiny_backbone, tiny_network
 
 
@@ -17,6 +24,31 @@ def images(count, seed):
     random = np.random.default_rng(seed)
     labels = [[*COLOURS][number % 3] for number in range(count)]
     return [scene(random, label, size=(32, 32)) for label in labels], labels
+
+
+def with_descriptors(source, target):
+    """A model of every descriptor, with a tiny random network for each pretrained one."""
+    resnet = backbones.untrained_network("test_resnet", 224)
+
+    def compressible_textures(*arguments):
+        textures = Textures(*arguments)
+        textures.projection.sign_()
+        return textures
+
+    with (
+        mock.patch.object(
+            backbones, "SHORT_NAMES", dict.fromkeys(backbones.SHORT_NAMES, "test_resnet")
+        ),
+        mock.patch.object(backbones, "_timm_network", lambda *_, **__: copy.deepcopy(resnet)),
+        mock.patch.object(backbones, "_hub_weights", str),
+        mock.patch.object(fitting, "Textures", side_effect=compressible_textures, SIZE=112),
+        mock.patch.object(fitting, "helpers_needed", lambda _: [*fitting.TITLES][1:]),
+        mock.patch.object(small_network, "SCHEDULE", replace(small_network.SCHEDULE, steps=50)),
+        mock.patch.object(refine, "weigh", side_effect=[[1.0], [0.0, 0.0, 0.5, 0.5]]),
+    ):
+        model = rootshift.adapt(source, target).model
+    assert list(model.extractor.parts) == ["textures", "gradients", "small_network"]
+    return model
 
 
 def answers(folder):
@@ -45,9 +77,12 @@ def main():
         (root / method).mkdir()
         model = rootshift.adapt(source, target, method=method, **options).model
         storage.write_model(model, root / method)
+    (root / "experts").mkdir()
+    inverted = list(map(ImageOps.invert, target))
+    storage.write_model(with_descriptors(source, inverted), root / "experts")
     rootshift.index(source, root / "index", **tiny)
     (root / "index" / ".rootshift-lock").unlink(missing_ok=True)
-    expected = {name: answers(root / name) for name in (*methods, "index")}
+    expected = {name: answers(root / name) for name in (*methods, "experts", "index")}
     (root / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

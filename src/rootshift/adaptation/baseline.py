@@ -28,6 +28,6 @@ def source_only_head(fit: SourceFit, familiarity: Familiarity) -> FeatureHead:
         prototypes=classifier.sharpness * prototypes,
         bias=classifier.bias,
         trust=torch.zeros(()),
-        least_cosine=torch.tensor(NO_LEAST_COSINE),
+        least_cosines=torch.full((2,), NO_LEAST_COSINE),
     )
     return FeatureHead.of([fit], [classifier.space], joint, familiarity)

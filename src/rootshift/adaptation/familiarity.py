@@ -7,15 +7,16 @@ from typing import NamedTuple, Self
 import torch
 from scipy.cluster.vq import kmeans2
 from torch import Tensor
+from torch.nn import functional as F
 
 from rootshift.adaptation.prototypes import TINY, Scaling
 from rootshift.adaptation.source_fit import SourceFit
 
-_ITEMS_A_LANDMARK = 10
+_ITEMS_A_LANDMARK = 6
 _FEWEST_A_LANDMARK = 3  # So that no single item can be recognised in a model.
-_MOST_LANDMARKS = 1000  # A side.
+_MOST_LANDMARKS = 500  # For each half of a side.
 _MOST_SOURCE_ITEMS = 10_000
-_FAMILIAR_SHARE = 0.965
+_FAMILIAR_SHARE = 0.93
 _CORE_SHARE = 0.7  # The most typical target items, which are taken to belong there.
 _CROWD_SHARE = 0.25  # A smaller group of look-alikes cannot vouch for its own members.
 _LEAST_SIMILARITY = 0.55  # Of the median item's.
@@ -61,21 +62,22 @@ class Familiarity(NamedTuple):
         return (_squared_distances(points, self.landmarks) - self.radii).amin(dim=1) > 0
 
 
-def least_known_cosine(cosines: Tensor, held_out: Tensor) -> Tensor:
-    """The best cosine below which an item is of an unknown class, from ``[items, classes]``.
+def least_known_cosines(cosines: Tensor, held_out: Tensor) -> Tensor:
+    """For the source and the target, the best cosine below which an item is of an unknown class.
 
-    It is a fence for outliers, or else what items would score if their own class were unknown:
-    their second-best cosine. An item as close to a class as the source's `held_out` items are is
-    never flagged, and none is where there are none of those.
+    The source's comes from its `held_out` cosines, and without those nothing is flagged. The
+    target's comes from its ``[items, classes]``: a fence for outliers, or else what items would
+    score if their own class were unknown, which is their second-best cosine.
     """
     if not len(held_out):
-        return torch.tensor(NO_LEAST_COSINE)
+        return torch.full((2,), NO_LEAST_COSINE)
     best, rival = cosines.topk(2, dim=1).values.clamp(-1, 1).unbind(dim=1)
     nearest, near = best.acos().quantile(torch.tensor(_CLOSEST_QUANTILES))
     fence = (near + _FENCE_GAPS * (near - nearest)).clamp(max=math.pi).cos()
     known = held_out.amax(dim=1)
-    usual = known.quantile(1 - _FAMILIAR_SHARE).minimum(_KNOWN_CLOSENESS * known.median())
-    return rival.quantile(_RIVAL_QUANTILE).maximum(fence).minimum(usual)
+    on_source = known.quantile(1 - _FAMILIAR_SHARE)
+    on_target = rival.quantile(_RIVAL_QUANTILE).maximum(fence)
+    return torch.stack([on_source, min(on_target, on_source, _KNOWN_CLOSENESS * known.median())])
 
 
 def _belonging(target: Tensor, source: Tensor, scaling: Scaling) -> Tensor:
@@ -85,32 +87,35 @@ def _belonging(target: Tensor, source: Tensor, scaling: Scaling) -> Tensor:
     in_core = remoteness <= remoteness.quantile(_CORE_SHARE)
     nearest = _nearest(target, torch.cat([source, target[in_core]]), _NEIGHBOURS + 1)
     distances = nearest[:, :-1].where(~in_core[:, None], nearest[:, 1:]).mean(dim=1)
-    unrelated = 2 if scaling.angular else 2 * source.var(dim=0).sum()
+    unrelated = 2 if scaling.angular else 2 * source.var(dim=0, correction=0).sum()
     usual = distances.median()
     is_similar = unrelated - distances >= _LEAST_SIMILARITY * (unrelated - usual)
     return in_core | (is_similar & (distances <= _MOST_DISTANCE * usual))
 
 
 def _landmarks(points: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    """Each half of the items gives landmarks, and shows how far new ones lie from the other's."""
+    can_halve = len(points) >= 2 * _FEWEST_A_LANDMARK
+    halves = [points[::2], points[1::2]] if can_halve else [points, points]
+    centres, spreads = zip(*(_groups(half, scaling) for half in halves), strict=True)
+    relative = [
+        (_squared_distances(half, centre) / spread).amin(dim=1)
+        for half, centre, spread in zip(halves[::-1], centres, spreads, strict=True)
+    ]
+    return torch.cat(centres), torch.cat(relative).quantile(_FAMILIAR_SHARE) * torch.cat(spreads)
+
+
+def _groups(points: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    """The centres of k-means groups, and the typical distance of each one's items."""
     count = min(max(len(points) // _ITEMS_A_LANDMARK, 1), _MOST_LANDMARKS)
     with warnings.catch_warnings(action="ignore"):  # Of empty groups, which are dropped below.
-        groups = torch.from_numpy(
-            kmeans2(points.numpy(), points[:count].numpy(), iter=5, minit="matrix")[1]
-        ).long()
-    sizes = groups.bincount(minlength=count)[:, None]
-    sums = points.new_zeros(count, points.shape[1]).index_add_(0, groups, points)
-    in_place = Scaling(torch.ones(()), scaling.angular).apply
-    landmarks = in_place(sums / sizes.clamp(min=1))
-    # Each item is measured against its group without itself, as a new item would be.
-    others = in_place((sums[groups] - points) / (sizes[groups] - 1).clamp(min=1))
-    distances = _squared_distances(points, landmarks)
-    own = (points - others).square().sum(dim=1)
-    distances.scatter_(1, groups[:, None], own[:, None])
-    kept = sizes[:, 0] >= min(_FEWEST_A_LANDMARK, len(points))
-    # A tight group gets a smaller radius, but by the root only: a few items say little of it.
-    spreads = (groups.bincount(own, minlength=count)[kept] / sizes[kept, 0]).sqrt().clamp(min=TINY)
-    factor = (distances[:, kept] / spreads).amin(dim=1).quantile(_FAMILIAR_SHARE)
-    return landmarks[kept], factor * spreads
+        found = kmeans2(points.numpy(), points[:count].numpy(), iter=5, minit="matrix")
+    centres, groups = (torch.from_numpy(part) for part in found)
+    centres = F.normalize(centres, dim=1) if scaling.angular else centres
+    sizes = groups.bincount(minlength=count)
+    squares = groups.bincount((points - centres[groups]).square().sum(dim=1), minlength=count)
+    kept = sizes >= min(_FEWEST_A_LANDMARK, len(points))
+    return centres[kept], (squares / (sizes - 1).clamp(min=1))[kept].sqrt().clamp(min=TINY)
 
 
 def _squared_distances(points: Tensor, others: Tensor) -> Tensor:

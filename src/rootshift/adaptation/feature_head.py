@@ -27,8 +27,9 @@ class JointClassifier(NamedTuple):
     prototypes: Tensor  # [classes, joint width], the target's, in logits
     bias: Tensor  # [classes]
     trust: Tensor  # [], its share of a target item's answer; the source's classifiers give the rest
-    # The best cosine to a source prototype, below which an item is of an unknown class.
-    least_cosine: Tensor  # []
+    # [2], around the source's origin and the target's. An item whose best cosine to a source
+    # prototype is below both is of an unknown class.
+    least_cosines: Tensor
 
 
 class _Expert(nn.Module):
@@ -36,13 +37,15 @@ class _Expert(nn.Module):
         super().__init__()
         self.scaling, self.source, self.target = Stored(scaling), Stored(source), Stored(target)
 
-    def forward(self, features: Tensor, side: Side) -> tuple[Tensor, Tensor]:
-        """The source classifier's logits, and unit vectors that the two sides can compare."""
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The source classifier's logits, and unit vectors around each side's origin."""
         points, source = self.scaling.get().apply(features), self.source.get()
         space = self.target.get()
-        if side == "source":
-            space = space._replace(origin=source.origin)
-        return source.logits(source.cosines(source.directions(points))), space.directions(points)
+        return (
+            source.logits(source.cosines(source.directions(points))),
+            space._replace(origin=source.origin).directions(points),
+            space.directions(points),
+        )
 
 
 class FeatureHead(TemperedHead):
@@ -63,7 +66,7 @@ class FeatureHead(TemperedHead):
             for width in widths
         )
         prototypes = classes, sum(widths) + len(widths)
-        shapes = (len(widths),), prototypes, prototypes, (classes,), (), ()
+        shapes = (len(widths),), prototypes, prototypes, (classes,), (), (2,)
         self.joint = Stored(JointClassifier(*map(torch.zeros, shapes)))
         self.familiarity = Stored(Familiarity.blank(*landmarks))
 
@@ -91,30 +94,35 @@ class FeatureHead(TemperedHead):
         return dict(self._settings)
 
     def logits(self, features: Tensor) -> Tensor:
-        return self._on_target(*self._consult_experts(features, "target"))
+        source_logits, directions = self._consult_experts(features)
+        return self._on_target(source_logits, directions["target"])
 
     def forward(self, features: Tensor, side: Side) -> Answers:
         joint = self.joint.get()
-        source_logits, directions = self._consult_experts(features, side)
+        source_logits, directions = self._consult_experts(features)
         if side == "target":
-            logits = self._on_target(source_logits, directions)
+            logits = self._on_target(source_logits, directions[side])
             probabilities, profile = self.calibrated(logits), logits.softmax(dim=1)
         else:
             # Classes without labels are only found across the gap if both sides describe them
             # in much the same terms.
-            shared = source_logits.lerp(directions @ joint.prototypes.T, joint.trust / 2)
+            shared = source_logits.lerp(directions[side] @ joint.prototypes.T, joint.trust / 2)
             probabilities, profile = source_logits.softmax(dim=1), shared.softmax(dim=1)
         is_foreign = self.familiarity.get().flags(features[:, : self._settings["landmarks"][1]])
-        is_unknown = (directions @ joint.source_prototypes.T).amax(dim=1) < joint.least_cosine
-        embedding = search_embedding(directions, profile, side)
+        cosines = (torch.stack([*directions.values()], dim=1) @ joint.source_prototypes.T).amax(2)
+        is_unknown = (cosines - joint.least_cosines).amax(dim=1) < 0
+        embedding = search_embedding(directions[side], profile, side)
         return Answers(probabilities, embedding, is_foreign | is_unknown)
 
-    def _consult_experts(self, features: Tensor, side: Side) -> tuple[Tensor, Tensor]:
+    def _consult_experts(self, features: Tensor) -> tuple[Tensor, dict[Side, Tensor]]:
         widths, weights = self._settings["widths"], self.joint.get().weights
         parts = features[:, -sum(widths) :].split(widths, dim=1)
-        answers = [expert(part, side) for expert, part in zip(self.experts, parts, strict=True)]
-        logits, directions = zip(*answers, strict=True)
-        return torch.stack(logits, dim=2) @ weights, joint_directions(directions, weights)
+        answers = [expert(part) for expert, part in zip(self.experts, parts, strict=True)]
+        logits, as_source, as_target = zip(*answers, strict=True)
+        return torch.stack(logits, dim=2) @ weights, {
+            "source": joint_directions(as_source, weights),
+            "target": joint_directions(as_target, weights),
+        }
 
     def _on_target(self, source_logits: Tensor, directions: Tensor) -> Tensor:
         joint = self.joint.get()

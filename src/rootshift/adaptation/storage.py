@@ -98,7 +98,7 @@ def _restore(
         extractor = _restore_parts(description["parts"], encoders)
     head = _HEADS[description["head"]["kind"]](**description["head"]["settings"]).eval()
     if description["format"] < 3 and isinstance(head, TemperedHead):
-        tensors["head.ceiling"] = torch.ones(())
+        tensors.setdefault("head.ceiling", torch.ones(()))
     probe = tensors.pop(_PROBE, None)
     try:
         _parts(extractor, head).load_state_dict(tensors)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from rootshift.adaptation.calibration import temper
 from rootshift.adaptation.class_mix import class_mix, prior_bias
 from rootshift.adaptation.evidence import LIKE_SOURCE, WIDEST_NEAR_GAP, Expert
-from rootshift.adaptation.familiarity import least_known_cosine
+from rootshift.adaptation.familiarity import least_known_cosines
 from rootshift.adaptation.feature_head import JointClassifier
 from rootshift.adaptation.neighbours import Graph
 from rootshift.adaptation.prototypes import (
@@ -77,8 +77,8 @@ def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space],
 
     known = joint_directions(anchors, weights)
     held_out = torch.stack([expert.source.held_out.cosines for expert in experts], dim=2) @ weights
-    least_cosine = least_known_cosine(joint @ known.T, held_out)
-    return spaces, JointClassifier(weights, known, prototypes, bias, trust, least_cosine)
+    least_cosines = least_known_cosines(joint @ known.T, held_out)
+    return spaces, JointClassifier(weights, known, prototypes, bias, trust, least_cosines)
 
 
 def _origin(expert: Expert, mix: Tensor, contraction: float) -> Tensor:
