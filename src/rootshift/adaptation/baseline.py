@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.familiarity import NO_LEAST_COSINE, Familiarity
+from rootshift.adaptation.familiarity import Familiarity
 from rootshift.adaptation.feature_head import FeatureHead, JointClassifier
 from rootshift.adaptation.source_fit import SourceFit, fit_source
+from rootshift.adaptation.unknown_classes import NO_LEAST_COSINE
 
 
 def fit_baseline(

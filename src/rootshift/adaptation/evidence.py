@@ -11,11 +11,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from rootshift.adaptation.centring import WIDEST_NEAR_GAP, Centring, fit_centring
 from rootshift.adaptation.neighbours import Graph, agreement, nearest
 from rootshift.adaptation.source_fit import SourceFit
 
-WIDEST_NEAR_GAP = 1.5
-LIKE_SOURCE = 0.85  # The least closeness of a target that looks like the source.
 _VOTERS = 10
 _MOST_CANDIDATE_VOTERS = 10_000
 _TEMPERATURE = 0.12  # In units of evidence, which runs from 0 to 1.
@@ -30,36 +29,31 @@ class Expert:
     source: SourceFit
     points: Tensor  # [items, features], distinct target items, scaled as the source's are
     gap: float  # The squared distance between the sides' means, over the variance between classes.
-    guesses: Tensor  # [items], the classifier's, once the sides' means are made equal
-    cosines: Tensor  # [items, classes], with or without that centring, whichever fits better
+    centring: Centring
+    cosines: Tensor  # [items, classes], once the target is centred
     votes: Tensor  # [items, voters], the labels of each item's nearest source items
     graph: Graph
 
     @classmethod
     def facing(cls, source: SourceFit, target: Tensor) -> "Expert":
         classifier, points = source.classifier, source.scaling.apply(target)
-        around_source, around_target = (
-            classifier._replace(origin=side.mean(dim=0)) for side in (source.points, points)
-        )
-        offset = around_target.origin - around_source.origin
-        centred = classifier._replace(origin=classifier.origin + offset)
-        cosines = centred.cosines(centred.directions(points))
-        guesses = cosines.argmax(dim=1)
-        # Centring makes a mere change of class mix look like a shift, so try without it too.
-        cosines = max(
-            cosines, classifier.cosines(classifier.directions(points)), key=source.closeness
-        )
-
-        directions, classes = around_target.directions(points), len(source.counts)
+        mean, classes = points.mean(dim=0), len(source.counts)
+        centring = fit_centring(source, points)
+        directions = classifier.space.direction_of(points - centring.origin(centring.mix))
         sample = slice(None, None, math.ceil(len(source.labels) / _MOST_CANDIDATE_VOTERS))
-        voters, labels = around_source.directions(source.points[sample]), source.labels[sample]
+        voters, labels = classifier.directions(source.points[sample]), source.labels[sample]
         rows = nearest(directions, voters, min(_VOTERS, max(len(labels) // classes, 1)))[1]
-        graph = Graph.of(directions, classes)
-        return cls(source, points, source.gap(offset), guesses, cosines, labels[rows], graph)
+        graph = Graph.of(classifier.space.direction_of(points - mean), classes)
+        gap, cosines = source.gap(mean - source.points.mean(dim=0)), classifier.cosines(directions)
+        return cls(source, points, gap, centring, cosines, labels[rows], graph)
 
     @cached_property
+    def guesses(self) -> Tensor:
+        return self.cosines.argmax(dim=1)
+
+    @property
     def closeness(self) -> float:
-        return self.source.closeness(self.cosines)
+        return self.centring.closeness
 
     @property
     def is_near(self) -> bool:

@@ -16,19 +16,12 @@ _ITEMS_A_LANDMARK = 6
 _FEWEST_A_LANDMARK = 3  # So that no single item can be recognised in a model.
 _MOST_LANDMARKS = 500  # For each half of a side.
 _MOST_SOURCE_ITEMS = 10_000
-_FAMILIAR_SHARE = 0.93
+_FAMILIAR_SHARE = 0.94
 _CORE_SHARE = 0.7  # The most typical target items, which are taken to belong there.
 _CROWD_SHARE = 0.25  # A smaller group of look-alikes cannot vouch for its own members.
 _LEAST_SIMILARITY = 0.55  # Of the median item's.
 _MOST_DISTANCE = 3.5  # Times the median item's, squared.
 _NEIGHBOURS = 3
-_RIVAL_QUANTILE = 0.25
-# The fence is set from the closest items, which strangers cannot move. For a normal distribution
-# it lies three standard deviations from the mean.
-_CLOSEST_QUANTILES = (0.05, 0.25)
-_FENCE_GAPS = 3.8
-_KNOWN_CLOSENESS = 0.6  # Of the median held-out item's cosine. No closer item is unknown.
-NO_LEAST_COSINE = -2.0
 _ROWS_AT_ONCE = 1024
 
 
@@ -60,24 +53,6 @@ class Familiarity(NamedTuple):
     def flags(self, features: Tensor) -> Tensor:
         points = Scaling(self.scale, self.angular).apply(features)
         return (_squared_distances(points, self.landmarks) - self.radii).amin(dim=1) > 0
-
-
-def least_known_cosines(cosines: Tensor, held_out: Tensor) -> Tensor:
-    """For the source and the target, the best cosine below which an item is of an unknown class.
-
-    The source's comes from its `held_out` cosines, and without those nothing is flagged. The
-    target's comes from its ``[items, classes]``: a fence for outliers, or else what items would
-    score if their own class were unknown, which is their second-best cosine.
-    """
-    if not len(held_out):
-        return torch.full((2,), NO_LEAST_COSINE)
-    best, rival = cosines.topk(2, dim=1).values.clamp(-1, 1).unbind(dim=1)
-    nearest, near = best.acos().quantile(torch.tensor(_CLOSEST_QUANTILES))
-    fence = (near + _FENCE_GAPS * (near - nearest)).clamp(max=math.pi).cos()
-    known = held_out.amax(dim=1)
-    on_source = known.quantile(1 - _FAMILIAR_SHARE)
-    on_target = rival.quantile(_RIVAL_QUANTILE).maximum(fence)
-    return torch.stack([on_source, min(on_target, on_source, _KNOWN_CLOSENESS * known.median())])
 
 
 def _belonging(target: Tensor, source: Tensor, scaling: Scaling) -> Tensor:

@@ -55,6 +55,10 @@ class Graph(NamedTuple):
             smoothed = own.lerp((smoothed + self.total(smoothed)) / degrees, PULL)
         return smoothed
 
+    def disagreement(self, guesses: Tensor) -> float:
+        """The share of links between items of different class indices."""
+        return float((guesses[self.others] != guesses[:, None]).float().mean())
+
     def coherence(self, guesses: Tensor) -> float:
         """How often an item's neighbours share its class index: 0 by chance, and 1 always."""
         return agreement(guesses, guesses[self.others])

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from rootshift.adaptation.baseline import source_only_head
+from rootshift.adaptation.centring import LIKE_SOURCE
 from rootshift.adaptation.class_mix import class_mix
 from rootshift.adaptation.estimate import Reference
-from rootshift.adaptation.evidence import LIKE_SOURCE, Expert, weigh
+from rootshift.adaptation.evidence import Expert, weigh
 from rootshift.adaptation.familiarity import Familiarity
 from rootshift.adaptation.feature_head import FeatureHead
 from rootshift.adaptation.source_fit import SourceFit, fit_source
@@ -20,6 +21,8 @@ from rootshift.adaptation.witnesses import hear_witnesses
 FEWEST_TARGET_ITEMS = 20
 MOST_TARGET_ITEMS = 10_000  # A larger target is sampled, which bounds time and memory.
 _LEAST_TRUST = 0.1
+_COLLAPSING_GAP = 6.0  # From here on, an offset alone can put a whole target into one class.
+_TOLERATED_DISAGREEMENT = 0.02
 _LEAST_OFFSET = 3.0  # In units of what chance alone would give.
 
 
@@ -61,43 +64,60 @@ def refine_jointly(
     is_enough = len(rows) >= FEWEST_TARGET_ITEMS
     familiarity = Familiarity.fit(fits[0], samples[0] if is_enough else None)
     baseline = source_only_head(fits[0], familiarity)
-    before = baseline.logits(samples[0]).softmax(dim=1)
+    unadapted = baseline(samples[0], "target")
+    before = unadapted.probabilities
 
-    def keep_baseline(
-        why: str, *, reliable: bool = False, experts: Sequence[Expert] = ()
-    ) -> Refinement:
-        reason, reference = f"Kept the source-only model: {why}.", Reference(rows, before, reliable)
+    def keep_baseline(why: str, reference: Reference, experts: Sequence[Expert] = ()) -> Refinement:
+        reason = f"Kept the source-only model: {why}."
         return Refinement(
             baseline, False, reason, class_mix(before), reference, [1.0], [0], baseline, experts
         )
 
     if not is_enough:
-        needed = f"{FEWEST_TARGET_ITEMS} different target items"
-        return keep_baseline(f"adapting needs {needed}, not {len(rows)}")
+        why = f"adapting needs {FEWEST_TARGET_ITEMS} different target items, not {len(rows)}"
+        return keep_baseline(why, Reference(rows, before, reliable=False))
     experts = list(map(Expert.facing, fits, samples))
     if _is_unshifted(experts[0]):
-        return keep_baseline("the target's features are like the source's", reliable=True)
+        why = "the target's features are like the source's"
+        return keep_baseline(why, Reference(rows, before, reliable=True))
 
     weights = weigh(experts, trained=trained)
     kept = [place for place, weight in enumerate(weights) if weight]
     chosen, shares = [experts[at] for at in kept], torch.tensor(weights)[kept]
     spaces, joint = fit_target(chosen, shares)
-    if len(experts) == 1 and joint.trust < _LEAST_TRUST:
-        why = "the target's items do not gather around the source's classes"
-        return keep_baseline(why, experts=experts)
     inputs = sorted({*kept, 0 if weights[0] else 1})
     if not weights[0]:
         familiarity = Familiarity.fit(fits[1], samples[1])
     head = FeatureHead.of([fits[at] for at in kept], spaces, joint, familiarity)
     features = torch.cat([samples[at] for at in inputs], dim=1)
     answers = head(features, "target")
-    after, reference = answers.probabilities, hear_witnesses(rows, answers, chosen, shares)
+    after = answers.probabilities
+    if why := _sign_of_harm(experts, weights, float(joint.trust), before, after):
+        reference = hear_witnesses(rows, unadapted, experts[:1], torch.ones(1))
+        return keep_baseline(why, reference, experts)
+    reference = hear_witnesses(rows, answers, chosen, shares)
     baseline.calibrate(samples[0], reference.estimate(before.argmax(dim=1)))
     head.calibrate(features, reference.estimate(after.argmax(dim=1)))
     reason = "Adapted: the target's features differ from the source's."
     return Refinement(
         head, True, reason, class_mix(after), reference, weights, inputs, baseline, experts
     )
+
+
+def _sign_of_harm(
+    experts: Sequence[Expert], weights: list[float], trust: float, before: Tensor, after: Tensor
+) -> str | None:
+    """Why the probabilities `after` adapting seem worse than those `before`, if they do."""
+    if len(experts) == 1 and trust < _LEAST_TRUST:
+        return "the target's items do not gather around the source's classes"
+    # A target that is nearly all of one class is easily cut in two, through similar items.
+    rises = [
+        expert.graph.disagreement(after.argmax(dim=1)) - expert.graph.disagreement(before.argmax(1))
+        for expert in experts
+    ]
+    if experts[0].gap < _COLLAPSING_GAP and np.dot(weights, rises) > _TOLERATED_DISAGREEMENT:
+        return "adapting would give similar target items different classes more often"
+    return None
 
 
 def _distinct_sample(target: Tensor, seed: int) -> Tensor:

@@ -70,6 +70,10 @@ class SourceFit:
         spread = (self.classifier.prototypes @ projection).square().sum(dim=1).mean()
         return float((offset @ projection).square().sum() / spread.clamp(min=TINY))
 
+    def cosines(self, points: Tensor, origin: Tensor) -> Tensor:
+        """``[items, classes]``, for points around an origin of their own."""
+        return self.classifier.cosines(self.classifier.space.direction_of(points - origin))
+
     def closeness(self, cosines: Tensor) -> float:
         """How near ``[items, classes]`` lie to a class, from 0 to 1: as near as held-out items."""
         usual = self.held_out.cosines.amax(dim=1).median()  # NaN with one item a class.

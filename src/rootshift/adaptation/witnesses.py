@@ -11,14 +11,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rootshift.adaptation.calibration import fit_temperature
+from rootshift.adaptation.centring import LIKE_SOURCE, WIDEST_NEAR_GAP
 from rootshift.adaptation.estimate import Reference
-from rootshift.adaptation.evidence import LIKE_SOURCE, WIDEST_NEAR_GAP, Expert
+from rootshift.adaptation.evidence import Expert
 from rootshift.adaptation.head import Answers
 from rootshift.adaptation.prototypes import TINY
 
 _LEAST_VOTE = 0.78  # The share of items on which the nearest source items agree with the model.
 _LEAST_COHERENCE = 0.7
-_LEAST_CLOSENESS = 0.45
+# With few classes, one cluster on the wrong class is a large error, so the items must lie closer.
+_LEAST_CLOSENESS, _MORE_FOR_FEW_CLASSES = 0.42, 0.45
 _LEAST_SKILL = 0.7  # In features that hardly show the classes, anything is like the source.
 _MOST_UNFAMILIAR = 0.2
 
@@ -37,10 +39,11 @@ def hear_witnesses(
     gap, closeness, skill, coherence = (weights @ torch.tensor(signs)).tolist()
     is_near, is_like_source = gap < WIDEST_NEAR_GAP, closeness >= LIKE_SOURCE
     has_known_classes = float(answers.unfamiliar.float().mean()) <= _MOST_UNFAMILIAR
+    least_closeness = _LEAST_CLOSENESS + _MORE_FOR_FEW_CLASSES / probabilities.shape[1] ** 0.5
 
     # The target falls into clusters, and the source agrees on the class of each.
     is_clustered = (
-        (is_like_source or (is_near and closeness >= _LEAST_CLOSENESS))
+        (is_like_source or (is_near and closeness >= least_closeness))
         and coherence >= _LEAST_COHERENCE
         and float(votes.gather(1, guesses[:, None]).mean()) >= _LEAST_VOTE
     )

@@ -7,7 +7,7 @@ from rootshift import defaults
 from rootshift.adaptation.evidence import Expert
 from rootshift.adaptation.experts.small_network import train_small_network
 from rootshift.adaptation.problem import Fit, Problem
-from rootshift.adaptation.refine import refine_jointly
+from rootshift.adaptation.refine import Refinement, refine_jointly
 from rootshift.adaptation.source_fit import fit_source
 from rootshift.encoders.backbones import build_encoder
 from rootshift.encoders.descriptors import Descriptor, GradientHistograms, Textures
@@ -27,11 +27,10 @@ _FEWEST_A_CLASS = 10  # On average. With fewer, a network trained from scratch l
 def fit_experts(problem: Problem) -> Fit:
     encoder, alone = problem.require_encoder("refine"), problem.refinement
     if not alone.experts:
-        return Fit(encoder, alone.head, False, alone.reason, experts={"backbone": 1.0})
+        return _backbone_alone(problem, alone)
     backbone = alone.experts[0]
     if not (helpers := helpers_needed(backbone)):
-        reason = "Adapted with DINOv2 alone: it sees the same classes on both sides."
-        return Fit(encoder, alone.head, True, reason, experts={"backbone": 1.0})
+        return _backbone_alone(problem, alone)
 
     descriptors = {name: build_descriptor(name, problem) for name in helpers}
     source, target = (
@@ -45,6 +44,8 @@ def fit_experts(problem: Problem) -> Fit:
     refinement = refine_jointly(
         [backbone.source, *fits], target, seed=problem.seed, trained=trained
     )
+    if not refinement.adapted:
+        return _backbone_alone(problem, refinement)
 
     extractors: list[tuple[str, Extractor]] = [("backbone", encoder), *descriptors.items()]
     weights = {name: w for (name, _), w in zip(extractors, refinement.weights, strict=True) if w}
@@ -87,6 +88,18 @@ def expert_features(
     together = Concatenation(descriptors, [part.width for part in descriptors.values()])
     found = extract(side.collection, together, problem.runtime).features
     return [side.features, *found.split(together.widths, dim=1)]
+
+
+def _backbone_alone(problem: Problem, refinement: Refinement) -> Fit:
+    reason = "Adapted with DINOv2 alone: it sees the same classes on both sides."
+    return Fit(
+        problem.encoder,
+        refinement.head,
+        refinement.adapted,
+        reason if refinement.adapted else refinement.reason,
+        refinement=refinement,
+        experts={"backbone": 1.0},
+    )
 
 
 def _what_was_used(weights: dict[str, float], *, is_near: bool) -> str:
