@@ -9,6 +9,7 @@ from PIL import Image
 import rootshift
 from benchmarks import tasks
 from benchmarks.common import OFFICE_DOMAINS
+from rootshift.data.reading import Reading
 
 FIELDS = {
     "aerial": ("rsscn7", "ucmerced"),
@@ -20,8 +21,13 @@ FIELDS = {
     "meter_digits": ("lcd", "wheel"),
     "steel_defects": ("neu", "xsdd"),
 }
-# No setting was chosen on these.
-UNTUNED = {"digits": ("usps", "mnist"), "boxes": ("bccd", "raabin"), "streets": ("day", "dusk")}
+MORE = {"digits": ("usps", "mnist"), "boxes": ("bccd", "raabin"), "streets": ("day", "dusk")}
+# No setting was chosen with these pairs' results in sight.
+HELD_OUT = {
+    "shapes": ("cad_train", "scans"),
+    "wheels": ("mnist", "wheel"),
+    "displays": ("usps", "lcd"),
+}
 SETTINGS = ("whole", "10:1", "partial")
 DRAWS = 5
 DIGITS, CROPS_A_CLASS = 500, 80
@@ -37,7 +43,8 @@ def directions(sets):
 
 SUITES = {
     "field": directions(FIELDS),
-    "untuned": directions(UNTUNED),
+    "more": directions(MORE),
+    "held-out": directions(HELD_OUT),
     "office31": directions({"office31": OFFICE_DOMAINS}),
 }
 
@@ -48,7 +55,13 @@ def title(direction):
 
 @cache
 def domain(data, name, side):
-    if name == "digits":
+    if side in FIELDS["meter_digits"]:
+        name = "meter_digits"
+    if name == "shapes":  # One view of each, as an ordinary image.
+        shapes = rootshift.open_collection(data / name / side)
+        views = np.stack([item.views(Reading())[1] for item in shapes.items])
+        return rootshift.open_collection((views, shapes.labels))
+    if side in MORE["digits"]:
         samples = tasks.digit_samples(data, DIGITS)
         return samples.source if side == "usps" else samples.target
     if name in ("boxes", "streets"):

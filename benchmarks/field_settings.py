@@ -8,10 +8,9 @@ import torch
 
 from benchmarks import field_cases as cases
 from benchmarks.common import compute_parser, in_parallel, print_table
-from rootshift.adaptation import evidence, neighbours, target_fit, witnesses
+from rootshift.adaptation import centring, evidence, neighbours, refine, target_fit, witnesses
 from rootshift.adaptation.experts import fitting
 from rootshift.adaptation.familiarity import Familiarity
-from rootshift.adaptation.feature_head import FeatureHead
 from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.source_fit import fit_source
 from rootshift.encoders.backbones import build_encoder
@@ -20,15 +19,17 @@ from rootshift.encoders.runtime import Runtime
 DRAWS = 2
 # A lower and a higher value for each.
 FOR_ACCURACY = {
+    (centring, "_MIX_VARIANCE"): (0.3, 4),
+    (centring, "_LEAST_CONTRACTION"): (0, 0.4),
     (evidence, "WIDEST_NEAR_GAP"): (0.75, 3),
     (evidence, "_TEMPERATURE"): (0.08, 0.18),
-    (evidence, "_LEAST_WEIGHT"): (0.05, 0.25),
+    (evidence, "_LEAST_WEIGHT"): (0.05, 0.24),
     (evidence, "_GAP_PENALTY"): (0, 0.05),
     (evidence, "_SELF_SUPPORT_POWER"): (4, 16),
     (fitting, "_ENOUGH_SUPPORT"): (0.35, 0.65),
-    (neighbours, "PULL"): (0.7, 0.92),
+    (neighbours, "_PULL"): (0.7, 0.97),
+    (refine, "_COLLAPSING_GAP"): (0, 100),
     (target_fit, "_ROUNDS"): (4, 12),
-    (target_fit, "_LEAST_CONTRACTION"): (0, 0.4),
     (target_fit, "_LONGEST_MOVE"): (2, 8),
     (target_fit, "_MEMBERS_FOR_HALF_A_MOVE"): (3, 20),
     (target_fit, "_ITEMS_FOR_A_FIRM_MEAN"): (0, 16),
@@ -37,7 +38,7 @@ FOR_ACCURACY = {
 FOR_THE_ESTIMATE = {
     (witnesses, "_LEAST_VOTE"): (0.7, 0.85),
     (witnesses, "_LEAST_COHERENCE"): (0.6, 0.8),
-    (witnesses, "_LEAST_CLOSENESS"): (0.3, 0.6),
+    (witnesses, "_MORE_FOR_FEW_CLASSES"): (0, 0.7),
     (witnesses, "_LEAST_SKILL"): (0.5, 0.85),
     (witnesses, "LIKE_SOURCE"): (0.75, 0.95),
     (witnesses, "WIDEST_NEAR_GAP"): (0.75, 3),
@@ -46,45 +47,36 @@ FOR_THE_ESTIMATE = {
 TOLERANCE, COST = 0.1, 3
 
 
-def adapted(experts, features):
-    """The steps of the default method that the settings act on."""
-    experts = experts[: 1 + len(fitting.helpers_needed(experts[0]))]
-    weights = torch.tensor(evidence.weigh(experts, trained=3 if len(experts) > 3 else None))
-    kept = weights.nonzero()[:, 0]
-    chosen = [experts[at] for at in kept]
-    spaces, joint = target_fit.fit_target(chosen, weights[kept])
-    head = FeatureHead.of([e.source for e in chosen], spaces, joint, Familiarity.blank(1, 1))
-    answers = head(torch.cat([features[at] for at in kept], dim=1), "target")
-    return answers._replace(unfamiliar=torch.zeros(1)), chosen, weights[kept]
+def outcome(fits, features, truth):
+    """The default method's accuracy, and the score of its estimate."""
+    found = refine.refine_jointly(fits[:1], features[:1], seed=0)
+    if found.experts and (helpers := fitting.helpers_needed(found.experts[0])):
+        used, trained = slice(1 + len(helpers)), 3 if "small_network" in helpers else None
+        found = refine.refine_jointly(fits[used], features[used], seed=0, trained=trained)
+    answers = found.head(torch.cat([features[at] for at in found.inputs], dim=1), "target")
+    guesses = answers.probabilities.argmax(dim=1)
+    accuracy = float((guesses == truth).float().mean())
+    estimate = found.reference.estimate(guesses[found.reference.rows])
+    is_right = abs(estimate.accuracy - accuracy) <= TOLERANCE
+    return 100 * accuracy, 100 * estimate.reliable * (1 if is_right else -COST)
 
 
-def trials(settings, score):
+def all_familiar(source, _):
+    """Fitting the real flag would take most of the time, and no setting here acts on it."""
+    return Familiarity(*source.scaling, source.points[:1], torch.full((1,), torch.inf))
+
+
+@mock.patch.object(Familiarity, "fit", all_familiar)
+def judge(*case):
     """The score at the shipped values, and with each one changed."""
-    shipped = score()
-    for (module, name), values in settings.items():
-        found = {getattr(module, name): shipped}
-        for value in values:
-            with mock.patch.object(module, name, value):
-                found[value] = score()
-        yield from ((name, value, settings is FOR_ACCURACY, s) for value, s in found.items())
-
-
-def judge(fits, features, truth):
-    experts = list(map(evidence.Expert.facing, fits, features))
-    shipped = adapted(experts, features)
-    guesses = shipped[0].probabilities.argmax(dim=1)
-
-    def accuracy():
-        return 100 * float(
-            (adapted(experts, features)[0].probabilities.argmax(1) == truth).float().mean()
-        )
-
-    def earned():
-        estimate = witnesses.hear_witnesses(torch.arange(len(truth)), *shipped).estimate(guesses)
-        is_right = abs(estimate.accuracy - (guesses == truth).float().mean()) <= TOLERANCE
-        return 100 * estimate.reliable * (1 if is_right else -COST)
-
-    return [*trials(FOR_ACCURACY, accuracy), *trials(FOR_THE_ESTIMATE, earned)]
+    shipped, rows = outcome(*case), []
+    for place, settings in enumerate((FOR_ACCURACY, FOR_THE_ESTIMATE)):
+        for (module, name), values in settings.items():
+            rows.append((name, getattr(module, name), not place, shipped[place]))
+            for value in values:
+                with mock.patch.object(module, name, value):
+                    rows.append((name, value, not place, outcome(*case)[place]))
+    return rows
 
 
 def measure(args, direction):
@@ -104,8 +96,8 @@ def measure(args, direction):
     for setting in cases.SETTINGS:
         for draw in range(1 if setting == "whole" else DRAWS):
             rows = cases.target_rows(truth, setting, draw)
-            scores = judge(fits, [part[rows] for part in targets], torch.from_numpy(truth[rows]))
-            found += [(*direction[:2], setting, *score) for score in scores]
+            tried = judge(fits, [part[rows] for part in targets], torch.from_numpy(truth[rows]))
+            found += [(*direction[:2], setting, *score) for score in tried]
     return found
 
 

@@ -7,7 +7,7 @@ from sklearn.neighbors import NearestNeighbors
 from torch.nn import functional as F
 
 from rootshift.adaptation import neighbours
-from rootshift.adaptation.neighbours import MOST_NEIGHBOURS, PULL, Graph, agreement
+from rootshift.adaptation.neighbours import MOST_NEIGHBOURS, Graph, agreement
 from tests.adaptation.blobs import Blobs
 
 
@@ -24,12 +24,13 @@ def test_neighbours_are_scikit_learns_across_blocks():
 
 
 def test_smoothing_tends_to_the_solution_of_its_linear_system(monkeypatch):
-    monkeypatch.setattr(neighbours, "_SPREADING_STEPS", 100)
+    monkeypatch.setattr(neighbours, "_SPREADING_STEPS", 200)
     directions, labels = clusters(30)
     own = (2 * F.one_hot(labels) + Blobs().noise(90, 3)).softmax(dim=1)
     graph = Graph.of(directions, 3)
     walk = F.normalize(torch.eye(90).scatter(1, *graph), p=1, dim=1)
-    expected = torch.linalg.solve(torch.eye(90) - PULL * walk, (1 - PULL) * own)
+    pull = neighbours._PULL
+    expected = torch.linalg.solve(torch.eye(90) - pull * walk, (1 - pull) * own)
     torch.testing.assert_close(graph.smooth(own), expected)
 
 

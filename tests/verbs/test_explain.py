@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import rootshift
-from tests.support import COLOURS, read_csv, run, scene, tiny_backbone, write_collection
+from tests.support import COLOURS, glyphs, read_csv, run, scene, tiny_backbone, write_collection
 
 STAMP = 14
 
@@ -195,3 +195,12 @@ def test_the_users_masks_place_a_change_to_the_background(source, weights, tmp_p
     assert set(found.by_class) == set(COLOURS)
     with pytest.raises(rootshift.RootshiftError, match="either side"):
         explain(source, target, masks=tmp_path / "masks" / "source")
+
+
+def test_a_cost_that_cannot_be_told_is_not_given(tmp_path):
+    found = explain(glyphs(12, seed=0), glyphs(12, seed=1, negative=True), tmp_path, costs=0)
+    page = (tmp_path / "report.html").read_text()
+    assert not found.estimate.before.reliable
+    for text in (found.headline, page):
+        assert "cannot be told without target labels" in text
+        assert not any(words in text for words in ("It matters", "costs little", "after <code>"))

@@ -89,13 +89,24 @@ class Adaptation(Result):
     embeddings: Embeddings = field(repr=False)
 
     @property
+    def is_accuracy_known(self) -> bool:
+        return bool(self.measured) or self.estimate.after.reliable
+
+    @property
     def headline(self) -> str:
-        if not self.measured and not self.estimate.after.reliable:
+        if self.is_accuracy_known:
+            return self.finding
+        return (
+            f"{self.finding} To measure it, label the {len(self.to_label)} items in to_label.csv, "
+            "and run again with --target-labels."
+        )
+
+    @property
+    def finding(self) -> str:
+        if not self.is_accuracy_known:
             return (
                 "The model's accuracy on the target cannot be told without labels: it may be "
-                f"anywhere from {self.estimate.after.low:.0%} to {self.estimate.after.high:.0%}. "
-                f"To measure it, label the {len(self.to_label)} items in to_label.csv, and run "
-                "again with --target-labels."
+                f"anywhere from {self.estimate.after.low:.0%} to {self.estimate.after.high:.0%}."
             )
         scores = self.measured or self.estimate
         basis = (

@@ -78,6 +78,8 @@ def weigh(experts: Sequence[Expert], *, trained: int | None = None) -> list[floa
         supports[trained] = max(supports[trained], own)
     evidence = torch.tensor(supports) * torch.tensor([expert.source.skill for expert in experts])
     evidence -= _GAP_PENALTY * torch.tensor([expert.gap for expert in experts]).log1p()
-    weights = (evidence / _TEMPERATURE).softmax(dim=0)
+    # On a small target the evidence is noisy, so the weights are more even.
+    temperature = math.hypot(_TEMPERATURE, len(experts[0].points) ** -0.5)
+    weights = (evidence / temperature).softmax(dim=0)
     weights *= weights >= _LEAST_WEIGHT
     return (weights / weights.sum()).tolist()

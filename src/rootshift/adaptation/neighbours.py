@@ -16,7 +16,7 @@ _SHARE_OF_A_CLASS = 0.6  # A neighbourhood must fit inside a class of average si
 _RAMP = 0.2  # The outer part of a neighbourhood, where links fade.
 _FADE = 0.1  # Of that ramp: where the last of an item's own neighbours fade too.
 _NARROWEST_RAMP = 1e-4  # Well above the rounding error of a cosine.
-PULL = 0.85  # How much an item's neighbours count against its own evidence.
+_PULL = 0.92  # How much an item's neighbours count against its own evidence.
 _SPREADING_STEPS = 5
 _ROWS_AT_ONCE = 1024
 
@@ -52,7 +52,7 @@ class Graph(NamedTuple):
         """Spread probabilities ``[items, classes]`` along the links: label propagation."""
         degrees, smoothed = self.weights.sum(dim=1, keepdim=True) + 1, own
         for _ in range(_SPREADING_STEPS):
-            smoothed = own.lerp((smoothed + self.total(smoothed)) / degrees, PULL)
+            smoothed = own.lerp((smoothed + self.total(smoothed)) / degrees, _PULL)
         return smoothed
 
     def disagreement(self, guesses: Tensor) -> float:

@@ -91,7 +91,7 @@ def expert_features(
 
 
 def _backbone_alone(problem: Problem, refinement: Refinement) -> Fit:
-    reason = "Adapted with DINOv2 alone: it sees the same classes on both sides."
+    reason = "Adapted with DINOv2 alone: it sees a small shift, so no other expert was tried."
     return Fit(
         problem.encoder,
         refinement.head,
