@@ -57,6 +57,7 @@ def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space],
     guesses = beliefs.argmax(dim=1)
     coherence = weights @ torch.tensor([expert.graph.coherence(guesses) for expert in experts])
     reach = coherence * _LONGEST_MOVE * (1 + _ITEMS_FOR_A_FIRM_MEAN / counts)
+    firmness = 1 - 1 / counts  # One source item is no class mean, so any members will move it.
     # Overlapping classes have no coherence, yet may look just as they do in the source.
     closeness = weights @ torch.tensor([expert.closeness for expert in experts])
     trust = coherence.maximum((closeness - LIKE_SOURCE) / (1 - LIKE_SOURCE))
@@ -66,8 +67,8 @@ def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space],
         spaces, directions = centred_on(mix)
         # The offset and the mix settle for a round first. After that, a class that is seldom the
         # likeliest still stays put, or it would take another's items.
-        sizes = temper(beliefs, _MEMBERSHIP_POWER).sum(dim=0) * (number > 0)
-        moves = reach * sizes / (sizes + _MEMBERS_FOR_HALF_A_MOVE)
+        sizes = beliefs.sum(dim=0).lerp(temper(beliefs, _MEMBERSHIP_POWER).sum(dim=0), firmness)
+        moves = (number > 0) * reach * sizes / (sizes + _MEMBERS_FOR_HALF_A_MOVE**firmness)
         pulls = (beliefs * moves / beliefs.sum(dim=0).clamp(min=TINY)).T
         prototypes = in_logits([a + pulls @ d for a, d in zip(anchors, directions, strict=True)])
         bias = trust * prior_bias(mix * len(beliefs))
