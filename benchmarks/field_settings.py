@@ -30,7 +30,7 @@ FOR_ACCURACY = {
     (neighbours, "_PULL"): (0.7, 0.97),
     (refine, "_COLLAPSING_GAP"): (0, 100),
     (target_fit, "_ROUNDS"): (4, 12),
-    (target_fit, "_LONGEST_MOVE"): (2, 8),
+    (target_fit, "_LONGEST_MOVE"): (2, 6),
     (target_fit, "_MEMBERS_FOR_HALF_A_MOVE"): (3, 20),
     (target_fit, "_ITEMS_FOR_A_FIRM_MEAN"): (0, 16),
     (target_fit, "_MEMBERSHIP_POWER"): (1, 8),

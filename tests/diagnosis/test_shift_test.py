@@ -5,12 +5,14 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from rootshift.diagnosis.shift_test import deal_folds, measure_shift
+from rootshift.diagnosis.shift_test import folds_by_side, measure_shift
 
 
 def measure(scores, is_target, groups=None):
     groups = np.arange(len(scores)) if groups is None else groups
-    return measure_shift(scores, is_target, groups, deal_folds(groups, is_target, seed=0), seed=0)
+    return measure_shift(
+        scores, is_target, groups, folds_by_side(groups, is_target, seed=0), seed=0
+    )
 
 
 def sides(count):
@@ -19,7 +21,7 @@ def sides(count):
 
 def test_the_auc_is_scikit_learns_and_its_interval_covers_the_truth():
     is_target, random, covered = sides(60), np.random.default_rng(0), 0
-    folds = deal_folds(np.arange(120), is_target, seed=0)
+    folds = folds_by_side(np.arange(120), is_target, seed=0)
     for _ in range(20):
         scores = (random.normal(size=120) + is_target).round(1)
         shift = measure(scores, is_target)
@@ -68,5 +70,5 @@ def test_the_same_photos_on_both_sides_are_compared_in_pairs():
 @given(st.lists(st.tuples(st.integers(0, 15), st.booleans()), min_size=2), st.integers(0, 99))
 def test_a_group_never_straddles_folds(items, seed):
     groups, is_target = map(np.array, zip(*items, strict=True))
-    folds = deal_folds(groups, is_target, seed=seed)
+    folds = folds_by_side(groups, is_target, seed=seed)
     assert all(len(set(folds[groups == group])) == 1 for group in groups)

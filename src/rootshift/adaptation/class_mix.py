@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rootshift.adaptation.calibration import temper
+from rootshift.learning.temperature import temper
 
 _PRIOR_STRENGTH = 0.5  # An estimated mix is only half believed.
 _RARE_SHARE = 0.1  # Of an even share: no class is treated as much rarer than this.

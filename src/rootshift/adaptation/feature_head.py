@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from rootshift.adaptation.buffers import Stored
-from rootshift.adaptation.calibration import temper
 from rootshift.adaptation.familiarity import Familiarity
 from rootshift.adaptation.head import Answers, TemperedHead
 from rootshift.adaptation.prototypes import TINY, Classifier, Scaling, Space, joint_directions
 from rootshift.adaptation.source_fit import SourceFit
 from rootshift.aliases import Side
+from rootshift.learning.temperature import temper
 
 # In the embedding, a query commits to its likeliest class, and a gallery item stays within reach
 # of its other possible ones.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rootshift.adaptation.calibration import fit_temperature
 from rootshift.adaptation.estimate import AccuracyEstimate
 from rootshift.aliases import Side
+from rootshift.learning.temperature import temperature_for_accuracy
 
 _UNCHECKED_CEILING = 0.85
 _MOST_CALIBRATED = 10_000
@@ -65,4 +65,4 @@ class TemperedHead(Head):
         blocks = features[:_MOST_CALIBRATED].float().split(_ROWS_AT_ONCE)
         logits = torch.cat([self.logits(block) for block in blocks])
         self.ceiling.fill_(1.0 if estimate.reliable else _UNCHECKED_CEILING)
-        self.temperature.fill_(fit_temperature(logits, estimate.accuracy))
+        self.temperature.fill_(temperature_for_accuracy(logits, estimate.accuracy))

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rootshift.adaptation.buffers import Stored
-from rootshift.adaptation.calibration import temper
 from rootshift.adaptation.feature_head import search_embedding
 from rootshift.adaptation.head import Answers, Head
 from rootshift.adaptation.neighbours import Graph
 from rootshift.adaptation.prototypes import Classifier, Scaling
 from rootshift.aliases import Side
+from rootshift.learning.temperature import temper
 
 
 class _Readout(NamedTuple):

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.calibration import fit_sharpness
 from rootshift.adaptation.class_mix import prior_bias
 from rootshift.adaptation.prototypes import (
     TINY,
@@ -18,6 +17,8 @@ from rootshift.adaptation.prototypes import (
     whitening,
 )
 from rootshift.errors import RootshiftError
+from rootshift.learning.folds import stratified_folds
+from rootshift.learning.temperature import temperature_for_labels
 
 WIDEST_FEATURES = 8192  # The work grows with the cube of the width.
 _NARROWEST_ANGULAR = 32
@@ -92,7 +93,10 @@ def fit_source(source: Tensor, labels: Tensor, *, groups: Tensor | None, seed: i
             f"the features are {width:,} wide and the limit is {WIDEST_FEATURES:,}; "
             "pool or project them first"
         )
-    folds = _folds(labels, torch.arange(len(labels)) if groups is None else groups, seed)
+    groups = torch.arange(len(labels)) if groups is None else groups
+    folds = torch.from_numpy(
+        stratified_folds(labels.numpy(), groups.numpy(), count=_FOLDS, seed=seed)
+    )
     scaling = _column_scaling(source)
     shrinkage, held_out = _choose_shrinkage(scaling.apply(source), labels, folds, lifted=True)
     if width >= _NARROWEST_ANGULAR:
@@ -105,7 +109,7 @@ def fit_source(source: Tensor, labels: Tensor, *, groups: Tensor | None, seed: i
     (classifier,) = _classifiers(points, labels, len(counts), (shrinkage,), not scaling.angular)
     sharpness = _UNTESTED_SHARPNESS
     if len(held_out.labels):
-        sharpness = fit_sharpness(held_out.cosines, held_out.labels)
+        sharpness = 1 / temperature_for_labels(held_out.cosines, held_out.labels)
     classifier = classifier._replace(sharpness=torch.tensor(sharpness), bias=prior_bias(counts))
     return SourceFit(scaling, shrinkage, held_out, classifier, points, labels)
 
@@ -113,15 +117,6 @@ def fit_source(source: Tensor, labels: Tensor, *, groups: Tensor | None, seed: i
 def _column_scaling(source: Tensor) -> Scaling:
     spread = source.double().std(dim=0)
     return Scaling(torch.where(spread > 0, 1 / spread, 0).float(), angular=torch.tensor(False))
-
-
-def _folds(labels: Tensor, groups: Tensor, seed: int) -> Tensor:
-    """A fold for each item. The groups of each class are dealt out in turn."""
-    names, groups = groups.unique(return_inverse=True)
-    classes = labels.new_zeros(len(names)).scatter_reduce(0, groups, labels, "amax")
-    shuffled = torch.randperm(len(names), generator=torch.Generator().manual_seed(seed))
-    dealt = shuffled[classes[shuffled].argsort(stable=True)]
-    return dealt.argsort()[groups] % _FOLDS
 
 
 def _choose_shrinkage(

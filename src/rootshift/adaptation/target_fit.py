@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rootshift.adaptation.calibration import temper
 from rootshift.adaptation.centring import LIKE_SOURCE
 from rootshift.adaptation.class_mix import class_mix, prior_bias
 from rootshift.adaptation.evidence import Expert
@@ -21,11 +20,12 @@ from rootshift.adaptation.prototypes import (
     whitening,
 )
 from rootshift.adaptation.unknown_classes import least_known_cosines
+from rootshift.learning.temperature import temper
 
 _ROUNDS = 8
 _SCATTER_NEIGHBOURS = 5
 _ITEMS_FOR_HALF_A_SCATTER = 1000  # The target's scatter counts half as much as the source's here.
-_LONGEST_MOVE = 4.0  # The weight of a class's target mean, where its source mean has 1.
+_LONGEST_MOVE = 3.25  # The weight of a class's target mean, where its source mean has 1.
 _MEMBERS_FOR_HALF_A_MOVE = 8
 _ITEMS_FOR_A_FIRM_MEAN = 6  # A class with fewer source items moves much further.
 _MEMBERSHIP_POWER = 4

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rootshift.adaptation.calibration import fit_temperature
 from rootshift.adaptation.centring import LIKE_SOURCE, WIDEST_NEAR_GAP
 from rootshift.adaptation.estimate import Reference
 from rootshift.adaptation.evidence import Expert
 from rootshift.adaptation.head import Answers
 from rootshift.adaptation.prototypes import TINY
+from rootshift.learning.temperature import temperature_for_accuracy
 
 _LEAST_VOTE = 0.78  # The share of items on which the nearest source items agree with the model.
 _LEAST_COHERENCE = 0.7
@@ -53,7 +53,7 @@ def hear_witnesses(
         on_target = blend([e.source.classifier.logits(e.cosines) for e in experts])
         accuracy = _thresholded_confidence(held_out, experts[0].source.held_out.labels, on_target)
         logits = probabilities.clamp(min=TINY).log()
-        beliefs = (logits / fit_temperature(logits, accuracy)).softmax(dim=1)
+        beliefs = (logits / temperature_for_accuracy(logits, accuracy)).softmax(dim=1)
         return Reference(rows, beliefs, has_known_classes)
     return Reference(rows, (probabilities + votes) / 2, is_clustered and has_known_classes)
 

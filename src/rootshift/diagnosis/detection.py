@@ -12,7 +12,7 @@ from rootshift.data.collection import Collection
 from rootshift.data.items import Item
 from rootshift.data.shapes import as_picture
 from rootshift.diagnosis.duplicates import near_duplicate_groups
-from rootshift.diagnosis.shift_test import Shift, can_cross_fit, deal_folds, measure_shift
+from rootshift.diagnosis.shift_test import Shift, can_cross_fit, folds_by_side, measure_shift
 from rootshift.domainness.evidence import Evidence, held_out_evidence
 from rootshift.domainness.local_features import LocalFeatures
 from rootshift.encoders.encoder import Encoder
@@ -64,7 +64,7 @@ def compare_features(
 ) -> tuple[Integers, Integers, Evidence | None, Shift]:
     """Groups, folds, evidence and the test, from `LocalFeatures` of both sides."""
     groups = near_duplicate_groups(features, is_target)
-    folds = deal_folds(groups, is_target, seed=seed)
+    folds = folds_by_side(groups, is_target, seed=seed)
     evidence = None
     if can_cross_fit(folds, is_target):
         evidence = held_out_evidence(features, is_target, folds, runtime=runtime, seed=seed)

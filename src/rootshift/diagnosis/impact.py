@@ -16,6 +16,7 @@ from rootshift.aliases import Integers, Side
 from rootshift.diagnosis.classifiers import Classifier, Classify, UserModel, fit_to_source
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.observation import Observation
+from rootshift.learning.folds import stratified_folds
 
 COSTED_IMAGES = 200
 FEWEST_A_CLASS = 4  # On average. With fewer, a stand-in says little about a real model.
@@ -91,7 +92,7 @@ class _CrossFitted:
     """Source-only classifiers, such that each source item has one that never saw it."""
 
     def __init__(self, features: Tensor, labels: Integers, groups: Integers, seed: int) -> None:
-        self._folds = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % _FOLDS
+        self._folds = stratified_folds(labels, groups, count=_FOLDS, seed=seed)
         self._heads: dict[int, tuple[Head, Integers]] = {}
         for fold in np.unique(self._folds).tolist():
             training = self._folds != fold

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize, stats
 
 from rootshift.aliases import Flags, Floats, Integers
+from rootshift.learning.folds import stratified_folds
 
 Verdict = Literal["shift", "none", "inconclusive"]
 
@@ -51,14 +52,10 @@ class Shift:
         return "none" if self.high < NEGLIGIBLE_AUC else "inconclusive"
 
 
-def deal_folds(groups: Integers, is_target: Flags, *, seed: int) -> Integers:
-    """A fold for each image, with whole groups dealt evenly from each side."""
-    ids, groups = np.unique(groups, return_inverse=True)
-    target_share = np.bincount(groups, is_target) / np.bincount(groups)
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(ids)), target_share))
-    folds = np.empty(len(ids), int)
-    folds[order] = np.arange(len(ids)) % FOLDS
-    return folds[groups]
+def folds_by_side(groups: Integers, is_target: Flags, *, seed: int) -> Integers:
+    """A group with images on both sides is a stratum of its own."""
+    in_source, in_target = (np.isin(groups, groups[side]) for side in (~is_target, is_target))
+    return stratified_folds(in_source + 2 * in_target, groups, count=FOLDS, seed=seed)
 
 
 def can_cross_fit(folds: Integers, is_target: Flags) -> bool:

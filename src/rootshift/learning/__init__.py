@@ -1,0 +1,1 @@
+"""Parts of fitting that every layer above shares."""
