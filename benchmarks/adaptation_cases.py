@@ -10,7 +10,7 @@ import numpy as np
 import rootshift
 from benchmarks import tasks
 from benchmarks.common import OFFICE_TASKS, compute_parser
-from rootshift.adaptation.storage import write_model
+from rootshift.adaptation.models.storage import write_model
 
 DIGIT_TASKS = (("usps", "mnist"), ("mnist", "usps"))
 SUITES = {"Office-31": OFFICE_TASKS, "Digits": DIGIT_TASKS}

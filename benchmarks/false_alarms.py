@@ -9,10 +9,10 @@ import numpy as np
 import rootshift
 from benchmarks.common import OFFICE_DOMAINS, compute_parser, in_parallel, print_table
 from benchmarks.planted_regions import near_copy, photos
+from rootshift import Engine
 from rootshift.diagnosis.detection import compare_features
 from rootshift.domainness.local_features import IMAGE_SIZE, LocalFeatures
 from rootshift.encoders.backbones import build_encoder
-from rootshift.encoders.extraction import extract
 from rootshift.encoders.runtime import Runtime
 
 # Base collection, photos, and copies of each.
@@ -26,7 +26,7 @@ def local_features(folder, count, copies, device):
     if copies > 1:
         images = [near_copy(image, random) for image in images for _ in range(copies)]
     extractor = LocalFeatures(build_encoder("resnet18", size=IMAGE_SIZE))
-    return extract(rootshift.open_collection(images), extractor, Runtime.choose(device)).features
+    return Engine(device).read(rootshift.open_collection(images), extractor).features
 
 
 def halving(folder, count, copies, device, seed):

@@ -9,7 +9,7 @@ from PIL import Image
 import rootshift
 from benchmarks import tasks
 from benchmarks.common import OFFICE_DOMAINS
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 
 FIELDS = {
     "aerial": ("rsscn7", "ucmerced"),
@@ -59,7 +59,7 @@ def domain(data, name, side):
         name = "meter_digits"
     if name == "shapes":  # One view of each, as an ordinary image.
         shapes = rootshift.open_collection(data / name / side)
-        views = np.stack([item.views(Reading())[1] for item in shapes.items])
+        views = np.stack([item.views(Preprocessing())[1] for item in shapes.items])
         return rootshift.open_collection((views, shapes.labels))
     if side in MORE["digits"]:
         samples = tasks.digit_samples(data, DIGITS)

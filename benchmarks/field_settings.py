@@ -8,27 +8,28 @@ import torch
 
 from benchmarks import field_cases as cases
 from benchmarks.common import compute_parser, in_parallel, print_table
-from rootshift.adaptation import centring, evidence, neighbours, refine, target_fit, witnesses
-from rootshift.adaptation.experts import fitting
-from rootshift.adaptation.familiarity import Familiarity
+from rootshift import Engine
+from rootshift.adaptation.experts import ensemble
 from rootshift.adaptation.problem import Problem
-from rootshift.adaptation.source_fit import fit_source
+from rootshift.adaptation.refine import centring, expert, neighbour_graph, refinement, target_fit
+from rootshift.adaptation.refine.source_fit import fit_source
+from rootshift.adaptation.uncertainty import witnesses
+from rootshift.adaptation.uncertainty.familiarity import Familiarity
 from rootshift.encoders.backbones import build_encoder
-from rootshift.encoders.runtime import Runtime
 
 DRAWS = 2
 # A lower and a higher value for each.
 FOR_ACCURACY = {
     (centring, "_MIX_VARIANCE"): (0.3, 4),
     (centring, "_LEAST_CONTRACTION"): (0, 0.4),
-    (evidence, "WIDEST_NEAR_GAP"): (0.75, 3),
-    (evidence, "_TEMPERATURE"): (0.08, 0.18),
-    (evidence, "_LEAST_WEIGHT"): (0.05, 0.24),
-    (evidence, "_GAP_PENALTY"): (0, 0.05),
-    (evidence, "_SELF_SUPPORT_POWER"): (4, 16),
-    (fitting, "_ENOUGH_SUPPORT"): (0.35, 0.65),
-    (neighbours, "_PULL"): (0.7, 0.97),
-    (refine, "_COLLAPSING_GAP"): (0, 100),
+    (expert, "WIDEST_NEAR_GAP"): (0.75, 3),
+    (expert, "_TEMPERATURE"): (0.08, 0.18),
+    (expert, "_LEAST_WEIGHT"): (0.05, 0.24),
+    (expert, "_GAP_PENALTY"): (0, 0.05),
+    (expert, "_SELF_SUPPORT_POWER"): (4, 16),
+    (ensemble, "_ENOUGH_SUPPORT"): (0.35, 0.65),
+    (neighbour_graph, "_PULL"): (0.7, 0.97),
+    (refinement, "_COLLAPSING_GAP"): (0, 100),
     (target_fit, "_ROUNDS"): (4, 12),
     (target_fit, "_LONGEST_MOVE"): (2, 6),
     (target_fit, "_MEMBERS_FOR_HALF_A_MOVE"): (3, 20),
@@ -49,10 +50,10 @@ TOLERANCE, COST = 0.1, 3
 
 def outcome(fits, features, truth):
     """The default method's accuracy, and the score of its estimate."""
-    found = refine.refine_jointly(fits[:1], features[:1], seed=0)
-    if found.experts and (helpers := fitting.helpers_needed(found.experts[0])):
+    found = refinement.refine_jointly(fits[:1], features[:1], seed=0)
+    if found.experts and (helpers := ensemble.helpers_needed(found.experts[0])):
         used, trained = slice(1 + len(helpers)), 3 if "small_network" in helpers else None
-        found = refine.refine_jointly(fits[used], features[used], seed=0, trained=trained)
+        found = refinement.refine_jointly(fits[used], features[used], seed=0, trained=trained)
     answers = found.head(torch.cat([features[at] for at in found.inputs], dim=1), "target")
     guesses = answers.probabilities.argmax(dim=1)
     accuracy = float((guesses == truth).float().mean())
@@ -81,15 +82,13 @@ def judge(*case):
 
 def measure(args, direction):
     source, target = cases.sides(args.data, direction)
-    runtime = Runtime.choose(args.device)
-    problem = Problem.read(source, target, build_encoder("dinov2-small"), runtime, seed=0)
-    names = [*fitting.TITLES][1 : 3 if direction[0] == "grocery" else 4]
-    descriptors = {name: fitting.build_descriptor(name, problem) for name in names}
-    sources, targets = (
-        fitting.expert_features(side, descriptors, problem)
-        for side in (problem.source, problem.target)
-    )
-    fits = [fit_source(part, problem.labels, groups=problem.groups, seed=0) for part in sources]
+    engine = Engine(args.device)
+    problem = Problem.read(source, target, build_encoder("dinov2-small"), engine, seed=0)
+    names = [*ensemble.TITLES][1 : 3 if direction[0] == "grocery" else 4]
+    descriptors = {name: ensemble.build_descriptor(name, problem) for name in names}
+    sources, targets = zip(*ensemble.expert_features(problem, descriptors), strict=True)
+    groups = torch.from_numpy(problem.source.groups)
+    fits = [fit_source(part, problem.source.labels, groups=groups, seed=0) for part in sources]
     labels = dict(zip((item.name for item in target.items), target.class_indices(), strict=True))
     truth = np.array([labels[item.name] for item in problem.target.collection.items])
     found = []

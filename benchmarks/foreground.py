@@ -11,6 +11,9 @@ from PIL import Image
 
 import rootshift
 from benchmarks.common import compute_parser, print_table
+from rootshift import Engine
+from rootshift.data.preprocessing import FULL_16_BITS
+from rootshift.diagnosis.decoded import decoded_once
 from rootshift.diagnosis.detection import detect_shift
 from rootshift.diagnosis.masks import object_masks
 from rootshift.diagnosis.observation import observe
@@ -18,7 +21,6 @@ from rootshift.domainness.domain_network import fine_tune_on_domains
 from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import Occlusion
 from rootshift.encoders.backbones import build_encoder
-from rootshift.encoders.runtime import Runtime
 from rootshift.report.pictures import MapScale, only_region
 
 PUBLISHED = {
@@ -30,11 +32,14 @@ A_SIDE = 25
 CENTRE = np.s_[14:241, 14:241]
 
 
-def maps_and_masks(folders, runtime):
+def maps_and_masks(folders, engine):
     sides = [rootshift.open_collection(folder).sample(400, seed=0) for folder in folders]
     encoder = build_encoder("resnet18", size=IMAGE_SIZE)
-    detection = detect_shift(*sides, encoder, runtime, seed=0)
-    observation = observe(detection, build_encoder("dinov2-small"), runtime)
+    sides = [
+        decoded_once(s, (224, IMAGE_SIZE), white_level=FULL_16_BITS, full_size=True) for s in sides
+    ]
+    detection = detect_shift(*sides, encoder, engine, seed=0)
+    observation = observe(detection, build_encoder("dinov2-small"), engine)
     masks = object_masks(observation.patches, observation.pixels)
     training, held_out = [], []
     for _, rows in detection.sides():
@@ -42,9 +47,11 @@ def maps_and_masks(folders, runtime):
         held_out += [
             *np.random.default_rng(0).permutation(rows[detection.folds[rows] == 1])[:A_SIDE]
         ]
-    occlusion = Occlusion(fine_tune_on_domains(encoder, *training, runtime, seed=0), runtime)
+    occlusion = Occlusion(
+        fine_tune_on_domains(encoder, *training, engine.runtime, seed=0), engine.runtime
+    )
     for row in held_out:
-        pixels = detection.items[row].views(encoder.reading)[0]
+        pixels = detection.items[row].views(encoder.preprocessing)[0]
         values = occlusion(pixels)
         mask = np.asarray(Image.fromarray(masks[row]).resize((IMAGE_SIZE, IMAGE_SIZE)))
         yield pixels[CENTRE], ((values - values.min()) / np.ptp(values))[CENTRE], mask[CENTRE]
@@ -63,7 +70,7 @@ def main():
     rows, panels = [], []
     for pair, published in PUBLISHED.items():
         folders = [args.data / "office31" / domain for domain in pair]
-        found = list(maps_and_masks(folders, Runtime.choose(args.device)))
+        found = list(maps_and_masks(folders, Engine(args.device)))
         means = np.array([(v[m].mean(), v[~m].mean()) for _, v, m in found if 0 < m.mean() < 1])
         margins = 1.96 * means.std(axis=0, ddof=1) / np.sqrt(len(means))
         ours = (f"{m:.2f} ± {e:.2f}" for m, e in zip(means.mean(axis=0), margins, strict=True))

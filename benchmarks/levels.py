@@ -23,15 +23,14 @@ from benchmarks.common import (
     task_name,
     timed,
 )
-from rootshift.adaptation.levels.fitting import finetune_on_source, fit_levels_head, level_extractor
-from rootshift.adaptation.levels.machines import adapted_pairs, linear_svm
+from rootshift import Engine
+from rootshift.adaptation.levels.fusion import finetune_on_source, fit_levels_head, level_extractor
 from rootshift.adaptation.levels.patches import LEVELS, last_grid, own_side_evidence, split_features
+from rootshift.adaptation.levels.svm import adapted_pairs, linear_svm
 from rootshift.adaptation.problem import Problem
 from rootshift.domainness.local_features import IMAGE_SIZE, LocalFeatures
 from rootshift.encoders.backbones import build_encoder
 from rootshift.encoders.encoder import Extractor
-from rootshift.encoders.extraction import extract
-from rootshift.encoders.runtime import Runtime
 
 PAIR_NAMES = ["-".join(pair) for pair in product(LEVELS, repeat=2)]
 # The paper's averages, on CaffeNet.
@@ -55,16 +54,16 @@ class FeatureMaps(Extractor):
         self.backbone = backbone
 
     @property
-    def reading(self):
-        return replace(self.backbone.reading, size=SHARED_SIZE)
+    def preprocessing(self):
+        return replace(self.backbone.preprocessing, size=SHARED_SIZE)
 
     def forward(self, pixels):
         return last_grid(self.backbone, pixels).half().contiguous()
 
 
 def read_problem(args, source, target, seed=0):
-    runtime = Runtime.choose(args.device)
-    return Problem.read(source, target, build_encoder(args.backbone), runtime, seed)
+    engine = Engine(args.device)
+    return Problem.read(source, target, build_encoder(args.backbone), engine, seed)
 
 
 def extractor_for(problem, **settings):
@@ -80,7 +79,7 @@ def office(data, domain):
 
 
 def features_of(args, domain, extractor):
-    return extract(office(args.data, domain)[0], extractor, Runtime.choose(args.device)).features
+    return Engine(args.device).read(office(args.data, domain)[0], extractor).features
 
 
 def whole_margins(args, source):
@@ -170,8 +169,7 @@ def slow_options(args):
 
     def both_sides(extractor):
         with TemporaryDirectory() as empty, patch.dict(os.environ, ROOTSHIFT_CACHE=empty):
-            ordered = problem.source.collection, problem.target.collection
-            return [extract(side, extractor, problem.runtime).features for side in ordered]
+            return problem.features_from(extractor)
 
     for name in args.options:
         extractor = extractor_for(problem, **OPTIONS[name])

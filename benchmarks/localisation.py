@@ -27,7 +27,7 @@ def pixel_auroc(folder, kind, method, device, seed):
     found = rootshift.explain(
         source, target, maps=maps, map_method=method, quick=True, device=device
     )
-    shown = [exhibit for exhibit in found.maps if exhibit.side == "target"]
+    shown = [example for example in found.maps if example.side == "target"]
     return np.mean([roc_auc_score(masks[e.path].ravel(), e.values.ravel()) for e in shown])
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import rootshift
 from benchmarks import tasks
 from benchmarks.common import compute_parser, in_parallel, print_table
-from rootshift.adaptation.network import SOURCE_ONLY
-from rootshift.adaptation.training.settings import WEIGHT_NAMES
+from rootshift.adaptation.training.network import SOURCE_ONLY
+from rootshift.adaptation.training.training_settings import WEIGHT_NAMES
 from rootshift.defaults import SWEEP_VALUES
 from rootshift.retrieval.sweep import plan_sweep
 

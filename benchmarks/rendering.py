@@ -23,7 +23,7 @@ from PIL import Image
 from benchmarks.common import argument_parser, print_table, seconds
 from rootshift.data.meshes import read_shape
 from rootshift.data.render_settings import RenderSettings
-from rootshift.data.rendering import cameras, framed, render_views
+from rootshift.data.renderer import cameras, framed, render_views
 from rootshift.data.surfaces import surface_of
 
 SIZE = 224
@@ -85,9 +85,9 @@ def large_mesh_rows():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sphere.ply")
         sphere.export(path)
-        reading = seconds(partial(read_shape, path))
+        preprocessing = seconds(partial(read_shape, path))
         rendering = seconds(partial(render_views, read_shape(path), RenderSettings(), size=SIZE))
-    yield [f"{len(sphere.faces):,}", f"{reading:.1f}", f"{rendering:.1f}"]
+    yield [f"{len(sphere.faces):,}", f"{preprocessing:.1f}", f"{rendering:.1f}"]
 
 
 def main():

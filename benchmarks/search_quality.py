@@ -14,7 +14,7 @@ from scipy.stats import spearmanr
 import rootshift
 from benchmarks import adaptation_cases as cases
 from benchmarks.common import OFFICE_TASKS, in_parallel, print_table, task_name
-from rootshift.adaptation.model import answer_in_blocks
+from rootshift.adaptation.models.model import answer_in_blocks
 
 COPIES = 200
 CROPPED_EDGE, BRIGHTNESS, JPEG_QUALITY = 0.05, 1.15, 60

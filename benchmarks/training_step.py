@@ -1,6 +1,6 @@
 """A training step of `network` beside a plain float32 CDAN loop: same network, same batch."""
 
-import itertools
+from functools import partial
 
 import timm
 import torch
@@ -9,10 +9,11 @@ import rootshift
 from benchmarks import tasks
 from benchmarks.common import argument_parser, print_table, seconds
 from benchmarks.peers import plain_cdan_step
-from rootshift.adaptation.network import network_trainer
 from rootshift.adaptation.problem import Problem
+from rootshift.adaptation.training.network import network_trainer
 from rootshift.encoders.backbones import SHORT_NAMES, build_encoder
 from rootshift.encoders.runtime import Runtime
+from rootshift.learning.loop import train
 
 
 def seconds_a_step(step, steps):
@@ -26,11 +27,16 @@ def seconds_a_step(step, steps):
 def compare(data, backbone, batch, runtime):
     task = tasks.office(data)
     sides = (side.select(range(0, len(side), 12)) for side in (task.source, task.target))
-    problem = Problem.read(*sides, build_encoder(backbone), runtime, seed=0)
+    problem = Problem.read(
+        *sides, build_encoder(backbone), rootshift.Engine(str(runtime.device)), seed=0
+    )
     training = rootshift.Training(preset="paper", batch_size=batch)
-    trainer, numbers = network_trainer(problem, training).trainer, itertools.count()
+    trainer = network_trainer(problem, training, teacher=None).trainer
     steps = 1 if runtime.is_cpu else 15
-    ours = seconds_a_step(lambda: trainer.step(next(numbers)), steps)
+    numbers = range(steps)
+    run = partial(train, trainer.loss_at, trainer.scheduler(numbers), numbers, title="Training")
+    run()
+    ours = seconds(run, repeats=2) / steps  # The loop's last check waits for the device.
     generator = torch.Generator()
     drawing = seconds_a_step(lambda: trainer.batches.draw(batch, generator).inputs.sum(), steps)
 

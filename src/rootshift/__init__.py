@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from rootshift.errors import RootshiftError as RootshiftError
 
 if TYPE_CHECKING:
-    from rootshift.adaptation.levels.settings import Levels as Levels
-    from rootshift.adaptation.model import Model as Model
-    from rootshift.adaptation.storage import load_model as load_model
-    from rootshift.adaptation.training.settings import Training as Training
+    from rootshift.adaptation.levels.levels_settings import Levels as Levels
+    from rootshift.adaptation.models.model import Model as Model
+    from rootshift.adaptation.models.storage import load_model as load_model
+    from rootshift.adaptation.training.training_settings import Training as Training
     from rootshift.data.memory import Features as Features
     from rootshift.data.opening import open_collection as open_collection
     from rootshift.encoders.backbones import Backbone as Backbone
+    from rootshift.engine.engine import Engine as Engine
     from rootshift.retrieval.measures import ranking_scores as ranking_scores
     from rootshift.verbs.adapting import adapt as adapt
     from rootshift.verbs.adapting import sweep as sweep
@@ -33,13 +34,14 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 _EXPORTS = {
-    "adaptation.levels.settings": ["Levels"],
-    "adaptation.model": ["Model"],
-    "adaptation.storage": ["load_model"],
-    "adaptation.training.settings": ["Training"],
+    "adaptation.levels.levels_settings": ["Levels"],
+    "adaptation.models.model": ["Model"],
+    "adaptation.models.storage": ["load_model"],
+    "adaptation.training.training_settings": ["Training"],
     "data.memory": ["Features"],
     "data.opening": ["open_collection"],
     "encoders.backbones": ["Backbone"],
+    "engine.engine": ["Engine"],
     "retrieval.measures": ["ranking_scores"],
     "verbs.adapting": ["adapt", "sweep"],
     "verbs.applying": ["evaluate", "export", "features", "predict"],

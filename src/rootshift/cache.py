@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 DEFAULT_LIMIT_GB = 10.0
 _ENTRY_PATTERN = "[0-9a-f]" * 2 + "/" + "[0-9a-f]" * 62 + ".*"
-_TRIMS_PER_FILL = 20
+_HEADROOM = 0.05  # Of the limit. Trimming leaves this free, and runs again once it is used.
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class Cache:
         except (ValueError, OverflowError):
             raise RootshiftError(f"ROOTSHIFT_CACHE_GB is {limit!r}, not a number") from None
         self._untrimmed_bytes = 0
+        self._has_headroom = False
         self._writable = True
 
     def get(self, key: str) -> "NDArray[Any] | None":
@@ -86,21 +87,25 @@ class Cache:
             logger.warning("Going on without the cache in %s: %s", self.folder, error.strerror)
             with suppress(OSError):
                 partial.unlink()
-        if self._untrimmed_bytes > self.limit_bytes / _TRIMS_PER_FILL:
-            self.trim()
+        if self._untrimmed_bytes > self.limit_bytes * _HEADROOM:
+            self._trim()
 
     def discard(self, key: str) -> None:
         with suppress(OSError):
             self._path(key).unlink()
 
-    def trim(self) -> None:
-        """If this run added anything, drop the least recently used entries down to the limit."""
-        if not self._untrimmed_bytes:
-            return
+    def keep_to_limit(self) -> None:
+        """Call after writing. The folder is scanned once, and then as the headroom is used."""
+        if self._untrimmed_bytes and not self._has_headroom:
+            self._trim()
+
+    def _trim(self) -> None:
+        """Drop the least recently used entries."""
         self._untrimmed_bytes = kept = 0
+        self._has_headroom = True
         for _, size, path in sorted(self._entries(), reverse=True):
             kept += size
-            if kept > self.limit_bytes:
+            if kept > self.limit_bytes * (1 - _HEADROOM):
                 path.unlink(missing_ok=True)
 
     def clear(self) -> None:

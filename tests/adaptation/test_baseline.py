@@ -4,8 +4,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from rootshift.adaptation.baseline import fit_baseline
-from rootshift.adaptation.source_fit import WIDEST_FEATURES, fit_source
+from rootshift.adaptation.refine.baseline import fit_baseline
+from rootshift.adaptation.refine.source_fit import WIDEST_FEATURES, fit_source
 from rootshift.errors import RootshiftError
 from tests.adaptation.blobs import Blobs, accuracy
 

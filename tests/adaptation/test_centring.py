@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from rootshift.adaptation.centring import fit_centring
-from rootshift.adaptation.refine import refine
-from rootshift.adaptation.source_fit import fit_source
+from rootshift.adaptation.refine.centring import fit_centring
+from rootshift.adaptation.refine.refinement import refine
+from rootshift.adaptation.refine.source_fit import fit_source
 from tests.adaptation.blobs import Blobs, accuracy
 
 
@@ -34,14 +34,14 @@ def test_a_dominant_class_is_not_cut_in_two(counts, seed):
 
 
 def test_the_source_only_model_stays_where_adapting_parts_similar_items(monkeypatch):
-    monkeypatch.setattr("rootshift.adaptation.centring._MIX_VARIANCE", 0)  # So that it errs.
+    monkeypatch.setattr("rootshift.adaptation.refine.centring._MIX_VARIANCE", 0)  # So that it errs.
     blobs, truth = Blobs(2, 200, distance=8.0), torch.zeros(200)
     toward_first = (0.4 + 0.15 * blobs.noise(200, 1)) * (blobs.means[0] - blobs.means[1]) / 2
     poses = 0.5 * blobs.noise(200, 4) @ blobs.noise(4, 200)
     target = blobs.means.mean(dim=0) + toward_first + poses + 0.5 * blobs.noise(200)
     source = blobs.draw(100)
     guarded = refine(*source, target)
-    monkeypatch.setattr("rootshift.adaptation.refine._COLLAPSING_GAP", 0)
+    monkeypatch.setattr("rootshift.adaptation.refine.refinement._COLLAPSING_GAP", 0)
     unguarded = refine(*source, target)
     assert "similar target items different classes" in guarded.reason
     assert accuracy(guarded.head, target, truth) > accuracy(unguarded.head, target, truth)

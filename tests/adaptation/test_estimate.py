@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import rootshift
-from rootshift.adaptation.estimate import Reference, class_accuracy, estimate_accuracy
-from rootshift.adaptation.refine import refine
+from rootshift.adaptation.refine.refinement import refine
+from rootshift.adaptation.uncertainty.estimate import Reference, class_accuracy, estimate_accuracy
 from tests.adaptation.blobs import Blobs, accuracy, predicted
 
 BELIEFS = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]])

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import rootshift
-from rootshift.adaptation.evidence import Expert, weigh
-from rootshift.adaptation.experts import fitting, small_network
+from rootshift.adaptation.experts import ensemble, small_network
 from rootshift.adaptation.experts.distortion import distort
-from rootshift.adaptation.refine import refine_jointly
-from rootshift.adaptation.source_fit import fit_source
+from rootshift.adaptation.refine.expert import Expert, weigh_experts
+from rootshift.adaptation.refine.refinement import refine_jointly
+from rootshift.adaptation.refine.source_fit import fit_source
 from tests.adaptation.blobs import Blobs, accuracy
 from tests.support import glyphs, run, scene
 
@@ -38,7 +38,7 @@ def test_other_experts_mend_what_the_backbone_alone_cannot(sides, adapted):
     assert rootshift.evaluate(alone.model, fresh).accuracy < 0.8
     assert rootshift.evaluate(folder, fresh).accuracy > 0.95
     assert sum(result.experts.values()) == pytest.approx(1)
-    assert all(fitting.TITLES[name] in result.reason for name in result.experts)
+    assert all(ensemble.TITLES[name] in result.reason for name in result.experts)
 
 
 def test_an_expert_without_weight_is_not_saved(adapted):
@@ -60,9 +60,9 @@ def test_the_saved_model_predicts_searches_and_flags(sides, adapted, tmp_path):
 
 
 def test_the_onnx_file_agrees_with_every_expert_in_it(sides, tmp_path, monkeypatch):
-    monkeypatch.setattr("rootshift.adaptation.evidence._TEMPERATURE", 100)
+    monkeypatch.setattr("rootshift.adaptation.refine.expert._TEMPERATURE", 100)
     result = rootshift.adapt(*sides, tmp_path / "model")
-    assert set(result.experts) == set(fitting.TITLES)
+    assert set(result.experts) == set(ensemble.TITLES)
     rootshift.export(tmp_path / "model", tmp_path / "model.onnx")
     pixels = np.stack([image.resize((224, 224)) for image in sides[1][0][:7]])
     found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": pixels})[0]
@@ -77,7 +77,7 @@ def test_the_small_network_is_trained_once_for_a_source(sides, adapted, monkeypa
 
 
 def test_nothing_else_runs_where_the_backbone_suffices(source, monkeypatch):
-    monkeypatch.setattr(fitting, "build_descriptor", None)
+    monkeypatch.setattr(ensemble, "build_descriptor", None)
     assert rootshift.adapt(source, source).experts == {"backbone": 1}
 
 
@@ -95,7 +95,7 @@ def test_an_expert_whose_classes_do_not_carry_over_gets_no_weight(blind):
     fits = [fit_source(*view.draw(40), groups=None, seed=0) for view in views]
     targets, (truth, _) = zip(*(view.draw(40, shifted=True) for view in views), strict=True)
     targets = [views[0].noise(240, 48) + 3 if at == blind else x for at, x in enumerate(targets)]
-    assert weigh(list(map(Expert.facing, fits, targets)))[blind] == 0
+    assert weigh_experts(list(map(Expert.on_target, fits, targets)))[blind] == 0
     result = refine_jointly(fits, targets, seed=0)
     assert result.inputs == [1 - blind]
     assert accuracy(result.head, targets[1 - blind], truth) > 0.97

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from rootshift.adaptation.refine import refine
+from rootshift.adaptation.refine.refinement import refine
 from tests.adaptation.blobs import Blobs
 
 

@@ -10,13 +10,13 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 import rootshift
-from rootshift.adaptation.levels.machines import (
+from rootshift.adaptation.levels.patches import SCALES, LevelFeatures
+from rootshift.adaptation.levels.svm import (
     Affine,
     adaptation_machine,
     adapted_pairs,
     linear_svm,
 )
-from rootshift.adaptation.levels.patches import SCALES, LevelFeatures
 from rootshift.domainness.evidence import Scorer
 from rootshift.encoders.backbones import build_encoder
 from tests.support import CPU
@@ -96,6 +96,8 @@ def test_a_resnet_of_format_1_keeps_its_smaller_feature_map(source, target, plai
         adapted = rootshift.adapt(source, target, tmp_path, method="levels", **options)
     description = json.loads((tmp_path / "model.json").read_text())
     del description["levels"]["shared_size"]
+    for encoder in description["encoders"]:
+        encoder["reading"] = encoder.pop("preprocessing")
     (tmp_path / "model.json").write_text(json.dumps(description | {"format": 1}))
     assert rootshift.predict(tmp_path, target) == adapted.predictions
 
@@ -108,7 +110,7 @@ def test_the_options_give_ordinary_saved_models(source, target, weights, tmp_pat
     options = {"backbone": backbone, "domain_backbone": backbone}
     levels = rootshift.Levels(**settings)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rootshift.adaptation.levels.fitting._FINETUNING_STEPS", 10)
+        patch.setattr("rootshift.adaptation.levels.fusion._FINETUNING_STEPS", 10)
         adapted = rootshift.adapt(
             source, target, tmp_path, method="levels", levels=levels, **options
         )

@@ -6,8 +6,8 @@ from sklearn.metrics import cohen_kappa_score
 from sklearn.neighbors import NearestNeighbors
 from torch.nn import functional as F
 
-from rootshift.adaptation import neighbours
-from rootshift.adaptation.neighbours import MOST_NEIGHBOURS, Graph, agreement
+from rootshift.adaptation.refine import neighbour_graph
+from rootshift.adaptation.refine.neighbour_graph import MOST_NEIGHBOURS, NeighbourGraph, agreement
 from tests.adaptation.blobs import Blobs
 
 
@@ -19,24 +19,26 @@ def clusters(count):
 def test_neighbours_are_scikit_learns_across_blocks():
     directions = clusters(400)[0]
     peer = NearestNeighbors(n_neighbors=MOST_NEIGHBOURS).fit(directions.double())
-    distances = (directions[:, None] - directions[Graph.of(directions, 3).others]).norm(dim=2)
+    distances = (directions[:, None] - directions[NeighbourGraph.of(directions, 3).others]).norm(
+        dim=2
+    )
     torch.testing.assert_close(distances, torch.from_numpy(peer.kneighbors()[0]).float())
 
 
 def test_smoothing_tends_to_the_solution_of_its_linear_system(monkeypatch):
-    monkeypatch.setattr(neighbours, "_SPREADING_STEPS", 200)
+    monkeypatch.setattr(neighbour_graph, "_SPREADING_STEPS", 200)
     directions, labels = clusters(30)
     own = (2 * F.one_hot(labels) + Blobs().noise(90, 3)).softmax(dim=1)
-    graph = Graph.of(directions, 3)
+    graph = NeighbourGraph.of(directions, 3)
     walk = F.normalize(torch.eye(90).scatter(1, *graph), p=1, dim=1)
-    pull = neighbours._PULL
+    pull = neighbour_graph._PULL
     expected = torch.linalg.solve(torch.eye(90) - pull * walk, (1 - pull) * own)
     torch.testing.assert_close(graph.smooth(own), expected)
 
 
 def test_neighbours_outvote_a_doubtful_item():
     directions, labels = clusters(40)
-    graph, own = Graph.of(directions, 3), F.one_hot(labels).float()
+    graph, own = NeighbourGraph.of(directions, 3), F.one_hot(labels).float()
     doubtful = graph.weights[:40].sum(dim=1).argmax()
     own[doubtful] = torch.tensor([0.3, 0.7, 0.0])
     assert graph.smooth(own).argmax(dim=1).equal(labels)

@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rootshift.adaptation import refine as refine_module
-from rootshift.adaptation.baseline import fit_baseline
-from rootshift.adaptation.feature_head import FeatureHead
-from rootshift.adaptation.refine import refine
+from rootshift.adaptation.refine import refinement as refine_module
+from rootshift.adaptation.refine.baseline import fit_baseline
+from rootshift.adaptation.refine.feature_head import FeatureHead
+from rootshift.adaptation.refine.refinement import refine
 from tests.adaptation.blobs import Blobs, accuracy, predicted
 
 MIXES = {

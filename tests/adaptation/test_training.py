@@ -8,7 +8,7 @@ from torch import nn
 
 import rootshift
 from rootshift import Training
-from rootshift.adaptation.training import batches, loop
+from rootshift.adaptation.training import batches, trainer
 from rootshift.adaptation.training.augmentation import augment
 from rootshift.encoders.encoder import weights_digest
 from tests.support import run, tiny_backbone, tiny_network
@@ -42,7 +42,7 @@ def test_finetune_trains_only_the_last_block_of_a_transformer(source, target):
 
 def test_dropping_patches_keeps_the_class_token_and_a_share_of_each_view():
     tokens = torch.arange(2 * 3 * 9.0).view(2, 3, 9, 1)
-    kept = loop._drop_patches(tokens, 1, 0.5)
+    kept = trainer._drop_patches(tokens, 1, 0.5)
     assert kept[:, :, 0].equal(tokens[:, :, 0])
     for few, view in zip(kept.view(6, 5).tolist(), tokens.view(6, 9).tolist(), strict=True):
         assert len(set(few) & set(view)) == 5
@@ -52,16 +52,16 @@ def test_dropping_patches_keeps_the_class_token_and_a_share_of_each_view():
 @pytest.mark.usefixtures("cache_folder")
 def test_a_resumed_run_ends_as_an_unbroken_one(source, target, monkeypatch, method):
     whole = train(source, target, method, train="all").model
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    step, numbers = loop.Trainer.step, []
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    loss_at, numbers = trainer.Trainer.loss_at, []
 
-    def stop_once(trainer, number):
+    def stop_once(self, number):
         numbers.append(number)
         if len(numbers) == 25:
             raise KeyboardInterrupt
-        return step(trainer, number)
+        return loss_at(self, number)
 
-    with mock.patch.object(loop.Trainer, "step", stop_once):
+    with mock.patch.object(trainer.Trainer, "loss_at", stop_once):
         with pytest.raises(KeyboardInterrupt):
             train(source, target, method, train="all")
         resumed = train(source, target, method, train="all").model

@@ -12,7 +12,7 @@ from PIL import Image
 
 from rootshift import Features, RootshiftError, open_collection
 from rootshift.data.arrays import read_arrays
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 8, 8), dtype=np.uint8)
 LABELS = np.array([3, 1, 3, 0, 1], np.uint8)
@@ -28,7 +28,7 @@ def idx(array):
 
 def assert_holds_the_digits(data):
     collection = open_collection(data)
-    pixels = np.stack([item.views(Reading(8))[0, ..., 0] for item in collection.items])
+    pixels = np.stack([item.views(Preprocessing(8))[0, ..., 0] for item in collection.items])
     assert (pixels == IMAGES).all()
     assert collection.labels == ("3", "1", "3", "0", "1")
 

@@ -9,7 +9,7 @@ from PIL import Image
 import rootshift
 from rootshift.data.depth import white_level
 from rootshift.data.items import ImageFile
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.errors import UnreadableItem
 from tests.support import scene
 
@@ -17,8 +17,10 @@ PHOTO = scene(np.random.default_rng(0), "red", size=(64, 48))
 GREY = np.asarray(PHOTO.convert("L"))
 
 
-def read(path, **reading):
-    return np.asarray(ImageFile(path.name, path).picture(Reading(**reading))).astype(int)
+def read(path, **preprocessing):
+    return np.asarray(ImageFile(path.name, path).picture(Preprocessing(**preprocessing))).astype(
+        int
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_huge_images_are_refused_from_their_header(tmp_path, side):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_100_megapixel_photo_is_read(tmp_path):
     Image.new("L", (11_600, 8_700), 90).save(tmp_path / "a.jpg")
-    assert (ImageFile("a", tmp_path / "a.jpg").views(Reading()) == 90).all()
+    assert (ImageFile("a", tmp_path / "a.jpg").views(Preprocessing()) == 90).all()
 
 
 def test_heic_without_the_extra_names_the_install_command(tmp_path, monkeypatch):

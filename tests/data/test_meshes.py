@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rootshift.data import mesh_sizes, meshes
 from rootshift.data.meshes import read_shape
 from rootshift.data.render_settings import RenderSettings
-from rootshift.data.rendering import render_views
+from rootshift.data.renderer import render_views
 from rootshift.errors import UnreadableItem
 
 BOX = trimesh.creation.box([1, 2, 3])

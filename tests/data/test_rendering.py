@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from rootshift.data import rasteriser
 from rootshift.data.meshes import Shape
 from rootshift.data.render_settings import RenderSettings
-from rootshift.data.rendering import render_views
+from rootshift.data.renderer import render_views
 from rootshift.errors import RootshiftError, UnreadableItem
 
 SETTINGS = RenderSettings()

@@ -3,14 +3,14 @@ import pytest
 import torch
 
 import rootshift
-from rootshift.data.reading import Reading
+from rootshift import Engine
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.backbones import build_encoder
 from rootshift.encoders.descriptors import GradientHistograms, Textures
 from rootshift.encoders.encoder import Concatenation
-from rootshift.encoders.extraction import extract
-from tests.support import CPU, scene
+from tests.support import scene
 
-HISTOGRAMS = GradientHistograms(Reading())
+HISTOGRAMS = GradientHistograms(Preprocessing())
 
 
 def as_batch(grey):
@@ -19,7 +19,9 @@ def as_batch(grey):
 
 @pytest.fixture(scope="module")
 def textures(weights):
-    return Textures(Reading(), build_encoder(rootshift.Backbone("test_resnet", weights), size=112))
+    return Textures(
+        Preprocessing(), build_encoder(rootshift.Backbone("test_resnet", weights), size=112)
+    )
 
 
 @pytest.mark.parametrize("bin_", range(GradientHistograms.BINS))
@@ -41,7 +43,9 @@ def test_polarity_and_exposure_do_not_show(textures):
 @pytest.mark.usefixtures("cache_folder")
 def test_a_concatenation_shares_the_cache_entries_of_its_parts(source, textures, monkeypatch):
     items, parts = rootshift.open_collection(source), {"a": textures, "b": HISTOGRAMS}
-    together = extract(items, Concatenation(parts, [p.width for p in parts.values()]), CPU).features
-    monkeypatch.setattr("rootshift.encoders.extraction.BatchEncoder.__call__", None)
-    alone = [extract(items, part, CPU).features for part in parts.values()]
+    together = (
+        Engine().read(items, Concatenation(parts, [p.width for p in parts.values()])).features
+    )
+    monkeypatch.setattr("rootshift.engine.batch_runner.BatchRunner.__call__", None)
+    alone = [Engine().read(items, part).features for part in parts.values()]
     assert together.equal(torch.cat(alone, dim=1))

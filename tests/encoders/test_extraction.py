@@ -12,8 +12,7 @@ import rootshift
 from rootshift.cache import Cache, cache_key
 from rootshift.data.items import ImageFile
 from rootshift.encoders.backbones import build_encoder
-from rootshift.encoders.extraction import extract
-from tests.support import CPU, run, tiny_backbone, tiny_network
+from tests.support import run, tiny_backbone, tiny_network
 
 pytestmark = pytest.mark.usefixtures("cache_folder")
 
@@ -93,14 +92,14 @@ def test_broken_files_are_skipped_until_they_are_the_most(source, tmp_path):
     folder = shutil.copytree(source / "red", tmp_path / "red")
     encoder, files = build_encoder(tiny_backbone()), sorted(folder.iterdir())
     files[3].write_bytes(b"")
-    extracted = extract(rootshift.open_collection(folder), encoder, CPU)
-    assert [(s.path, s.reason) for s in extracted.collection.skipped] == [("03.png", "empty file")]
+    domain = rootshift.Engine().read(rootshift.open_collection(folder), encoder)
+    assert [(s.path, s.reason) for s in domain.collection.skipped] == [("03.png", "empty file")]
     expected = np.delete(features(source / "red"), 3, axis=0)
-    np.testing.assert_allclose(extracted.features, expected, atol=1e-6)
+    np.testing.assert_allclose(domain.features, expected, atol=1e-6)
     for file in files[:8]:
         file.write_bytes(b"")
     with pytest.raises(rootshift.RootshiftError, match="8 of 14 files cannot be used"):
-        extract(rootshift.open_collection(folder), encoder, CPU)
+        rootshift.Engine().read(rootshift.open_collection(folder), encoder)
 
 
 def test_a_batch_that_exhausts_memory_is_halved(source):

@@ -13,8 +13,9 @@ import numpy as np
 from PIL import ImageOps
 
 import rootshift
-from rootshift.adaptation import refine, storage
-from rootshift.adaptation.experts import fitting, small_network
+from rootshift.adaptation.experts import ensemble, small_network
+from rootshift.adaptation.models import storage
+from rootshift.adaptation.refine import refinement
 from rootshift.encoders import backbones
 from rootshift.encoders.descriptors import Textures
 from tests.support import COLOURS, darkened, scene, tiny_backbone, tiny_network
@@ -41,10 +42,11 @@ def with_descriptors(source, target):
         ),
         mock.patch.object(backbones, "_timm_network", lambda *_, **__: copy.deepcopy(resnet)),
         mock.patch.object(backbones, "_hub_weights", str),
-        mock.patch.object(fitting, "Textures", side_effect=compressible_textures, SIZE=112),
-        mock.patch.object(fitting, "helpers_needed", lambda _: [*fitting.TITLES][1:]),
+        mock.patch.object(ensemble, "Textures", side_effect=compressible_textures, SIZE=112),
+        mock.patch.object(ensemble, "helpers_needed", lambda _: [*ensemble.TITLES][1:]),
         mock.patch.object(small_network, "SCHEDULE", replace(small_network.SCHEDULE, steps=50)),
-        mock.patch.object(refine, "weigh", side_effect=[[1.0], [0.0, 0.0, 0.5, 0.5]]),
+        mock.patch.object(refinement, "weigh_experts", side_effect=[[1.0], [0.0, 0.0, 0.5, 0.5]]),
+        mock.patch.object(refinement, "_sign_of_harm", return_value=None),
     ):
         model = rootshift.adapt(source, target).model
     assert list(model.extractor.parts) == ["textures", "gradients", "small_network"]

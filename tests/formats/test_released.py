@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rootshift.adaptation import storage
+from rootshift.adaptation.models import storage
 from rootshift.retrieval import index
 from tests.formats.make import answers
 

@@ -77,7 +77,7 @@ def test_the_scale_of_16_bit_images_is_kept_in_the_model(source, tmp_path, weigh
         Image.fromarray(red.astype(np.uint16) * 16).save(folder / file.name)
     backbone = rootshift.Backbone("test_resnet", weights, size=48)
     rootshift.adapt(tmp_path / "deep", tmp_path / "deep", tmp_path / "model", backbone=backbone)
-    assert rootshift.load_model(tmp_path / "model").reading.white_level == 4095
+    assert rootshift.load_model(tmp_path / "model").preprocessing.white_level == 4095
 
 
 def test_evaluate_matches_classes_by_name(model, target, tmp_path):
@@ -110,7 +110,7 @@ def test_a_sweep_gives_its_table_and_goes_on_from_the_cache(source, target, tmp_
     ]
     assert grid["best"]["map"] == max(float(row["map"]) for row in read_csv(tmp_path / "sweep.csv"))
     assert "used the queries' labels" in grid["headline"]
-    monkeypatch.setattr("rootshift.retrieval.sweep.fit_network", None)
+    monkeypatch.setattr("rootshift.retrieval.sweep.train_network", None)
     single = run(*command, "--vary", "nuclear", "--source-center", 0).json
     assert single["trials"] == grid["trials"][:2]
     run("sweep", source, target / "red", "--out", tmp_path).assert_refused("labelled queries")

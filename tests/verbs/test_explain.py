@@ -105,7 +105,7 @@ def test_like_collections_are_no_shift_even_in_bursts_and_at_other_file_sizes():
     found = explain(bursts(source), bursts(larger), quick=True, domain_backbone=tiny_backbone(32))
     assert found.verdict != "shift"
     assert 20 <= found.source.groups <= 30
-    assert max(np.abs(exhibit.values).max() for exhibit in found.maps) < 2
+    assert max(np.abs(example.values).max() for example in found.maps) < 2
 
 
 @pytest.mark.parametrize("count", [1, 10])

@@ -8,7 +8,7 @@ import trimesh
 from PIL import Image
 
 import rootshift
-from rootshift.adaptation.network import _view_pool_place
+from rootshift.adaptation.training.network import _view_pooling_stage
 from rootshift.encoders.backbones import build_encoder, untrained_network
 from tests.support import run, tiny_backbone, write_shapes
 
@@ -77,7 +77,7 @@ def test_a_descriptor_ignores_turns_units_and_origin_but_not_the_up_axis(tmp_pat
 def test_views_are_rendered_once(pair):
     rootshift.features(pair[0], backbone=tiny_backbone())
     other = rootshift.Backbone(torch.nn.AdaptiveAvgPool2d(2), size=64)
-    with mock.patch("rootshift.data.rendering.render_views", side_effect=AssertionError):
+    with mock.patch("rootshift.data.renderer.render_views", side_effect=AssertionError):
         assert rootshift.features(pair[0], backbone=other).values.shape == (10, 2 * 12)
 
 
@@ -91,7 +91,7 @@ def test_explain_maps_shapes_by_their_views(pair, tiny_explain, tmp_path):
 def test_the_multi_view_alexnet_takes_the_maximum_after_its_convolutions():
     network = untrained_network("alexnet", 64).eval()
     encoder = build_encoder(rootshift.Backbone(network, size=64))
-    encoder.spec = replace(encoder.spec, stages_per_view=_view_pool_place(encoder))
+    encoder.spec = replace(encoder.spec, stages_per_view=_view_pooling_stage(encoder))
     views = torch.randn(1, 3, 3, 64, 64)
     expected = network[13:](network[:13](views[0]).amax(dim=0, keepdim=True))
     torch.testing.assert_close(encoder.run(views), expected)

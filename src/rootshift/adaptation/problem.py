@@ -1,32 +1,30 @@
 """What every method is given, and what it hands back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-import torch
 from torch import Tensor
 
-from rootshift.adaptation.head import TemperedHead
-from rootshift.adaptation.refine import Refinement, refine
+from rootshift.adaptation.models.head import TemperedHead
+from rootshift.adaptation.uncertainty.estimate import Reference
 from rootshift.data.collection import HOW_TO_LABEL, Collection
 from rootshift.encoders.encoder import Encoder, Extractor
-from rootshift.encoders.extraction import Extracted, extract
-from rootshift.encoders.runtime import Runtime
+from rootshift.engine.domain import Domain
+from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError
+
+FeaturePair = tuple[Tensor, Tensor]  # The source's and the target's.
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A labelled source and a target without labels, with the frozen features of both.
+    """A labelled source and a target without labels, with the backbone's features of both."""
 
-    Both are in order of content, so that no method can depend on names or folders.
-    """
-
-    source: Extracted
-    target: Extracted
+    source: Domain
+    target: Domain
     encoder: Encoder | None  # None when the user gave features.
-    runtime: Runtime
+    engine: Engine
     seed: int
     # Where training starts, if `encoder` had to learn the source before its features could serve.
     untrained: Encoder | None = None
@@ -37,11 +35,12 @@ class Problem:
         source: Collection,
         target: Collection,
         encoder: Encoder | None,
-        runtime: Runtime,
+        engine: Engine,
         seed: int,
-    ) -> "Problem":
+    ) -> Self:
+        """Both sides are put in order of content, so that no method can depend on file names."""
         sides = [
-            extract(collection, encoder, runtime).in_content_order()
+            engine.read(collection, encoder).in_content_order()
             for collection in (source, target.without_labels())
         ]
         require_classes(sides[0].collection)
@@ -50,32 +49,35 @@ class Problem:
             raise RootshiftError(
                 f"the source has {widths[0]} features an item, but the target has {widths[1]}"
             )
-        return cls(sides[0], sides[1], encoder, runtime, seed)
+        return cls(sides[0], sides[1], encoder, engine, seed)
 
-    @cached_property
-    def labels(self) -> Tensor:
-        return torch.from_numpy(self.source.collection.class_indices())
-
-    @cached_property
-    def groups(self) -> Tensor:
-        """An id for each source item, which its copies share."""
-        return torch.from_numpy(self.source.copies())
+    @property
+    def features(self) -> FeaturePair:
+        return self.source.features, self.target.features
 
     @property
     def class_count(self) -> int:
         return len(self.source.collection.classes)
 
-    @cached_property
-    def refinement(self) -> Refinement:
-        return self.refine_on(self.source.features, self.target.features)
+    def features_from(self, extractor: Extractor) -> FeaturePair:
+        source, target = (
+            self.engine.read(side.collection, extractor) for side in (self.source, self.target)
+        )
+        if (
+            lost := source.collection.skipped[len(self.source.collection.skipped) :]
+            or (target.collection.skipped[len(self.target.collection.skipped) :])
+        ):
+            raise RootshiftError(f"{lost[0].path}: can no longer be read: {lost[0].reason}")
+        return source.features, target.features
 
-    def refine_on(self, source: Tensor, target: Tensor) -> Refinement:
-        """Run `refine` on other features of the same items."""
-        return refine(source, self.labels, target, groups=self.groups, seed=self.seed)
+    def with_features(self, source: Tensor, target: Tensor) -> Self:
+        """Other features of the same items."""
+        return replace(
+            self, source=self.source.with_features(source), target=self.target.with_features(target)
+        )
 
-    def with_encoder(self, encoder: Encoder) -> "Problem":
-        collections = self.source.collection, self.target.collection
-        return self.read(*collections, encoder, self.runtime, self.seed)
+    def with_encoder(self, encoder: Encoder) -> Self:
+        return replace(self.with_features(*self.features_from(encoder)), encoder=encoder)
 
     def require_encoder(self, method: str) -> Encoder:
         if self.encoder is None:
@@ -83,17 +85,16 @@ class Problem:
         return self.encoder
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Fit:
     extractor: Extractor | None
     head: TemperedHead
+    features: FeaturePair  # What the extractor gives, and the head takes.
     adapted: bool
     reason: str
+    class_mix: Tensor  # [classes], the target's, estimated
+    references: tuple[Reference, ...]  # What its accuracy is estimated against.
     notes: tuple[str, ...] = ()
-    trained: Problem | None = None  # With the features of a backbone that the method trained.
-    # The extractor's features of the source and of the target, if they are not the backbone's.
-    features: tuple[Tensor, Tensor] | None = None
-    refinement: Refinement | None = None  # If the method heard more experts than the backbone.
     experts: Mapping[str, float] = field(default_factory=dict)  # Their weights, by name.
 
 

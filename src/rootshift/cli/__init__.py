@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import rootshift
-from rootshift.cli import adapting, explaining, searching, utilities
+from rootshift.cli import adapt_commands, explain_command, search_commands, utility_commands
 from rootshift.cli.printing import warn
 
 BAD_INPUT = 2
@@ -20,17 +20,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    utilities.demo,
-    explaining.explain,
-    adapting.adapt,
-    adapting.predict,
-    adapting.evaluate,
-    searching.index,
-    searching.search,
-    adapting.sweep,
-    utilities.render,
-    utilities.export,
-    utilities.cache,
+    utility_commands.demo,
+    explain_command.explain,
+    adapt_commands.adapt,
+    adapt_commands.predict,
+    adapt_commands.evaluate,
+    search_commands.index,
+    search_commands.search,
+    adapt_commands.sweep,
+    utility_commands.render,
+    utility_commands.export,
+    utility_commands.cache,
 ):
     app.command()(command)
 

@@ -53,9 +53,9 @@ class Collection:
         return isinstance(self.items[0], ShapeItem)
 
     def class_indices(self) -> Integers:
-        """Each item's place in `classes`. Every item must have a label."""
-        places = {name: place for place, name in enumerate(self.classes)}
-        return np.array([places[str(label)] for label in self.labels])
+        """Each item's index in `classes`. Every item must have a label."""
+        indices = {name: index for index, name in enumerate(self.classes)}
+        return np.array([indices[str(label)] for label in self.labels])
 
     def select(self, rows: Iterable[int]) -> Self:
         rows = list(rows)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rootshift.data.collection import Collection
 from rootshift.data.items import Item
-from rootshift.data.reading import FULL_16_BITS
+from rootshift.data.preprocessing import FULL_16_BITS
 from rootshift.errors import UnreadableItem
 
 # Floats in 0..1, and the sensors that 16-bit files usually hold.

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from rootshift.aliases import Floats, Pixels
 from rootshift.data.images import array_to_image, deep_peak, opened_image, to_rgb
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.errors import RootshiftError, UnreadableItem
 from rootshift.outputs import file_digest
+
+_THUMBNAIL = 160
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +29,14 @@ class Item(ABC):
         """A hash of the content. Raises `UnreadableItem`."""
 
     @abstractmethod
-    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
-        """The item in its own proportions, perhaps reduced toward `reading.size`."""
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
+        """The item in its own proportions, perhaps reduced toward `preprocessing.size`."""
 
-    def views(self, reading: Reading) -> Pixels:
+    def views(self, preprocessing: Preprocessing) -> Pixels:
         """The whole item as `[views, size, size, 3]`. Raises `UnreadableItem`."""
-        square = self.picture(reading).resize((reading.size,) * 2, Image.Resampling.BICUBIC)
+        square = self.picture(preprocessing).resize(
+            (preprocessing.size,) * 2, Image.Resampling.BICUBIC
+        )
         return np.asarray(square)[None]
 
     def deep_peak(self) -> float | None:
@@ -60,12 +64,12 @@ class FileItem(Item):
 
 @dataclass(frozen=True, eq=False)
 class ImageFile(FileItem):
-    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
         with opened_image(self.path) as image:
             if not full_size:
                 # A JPEG decodes several times faster at a fraction of its size.
-                image.draft(None, (reading.size, reading.size))
-            return to_rgb(image, white_level=reading.white_level)
+                image.draft(None, (preprocessing.size, preprocessing.size))
+            return to_rgb(image, white_level=preprocessing.white_level)
 
     def deep_peak(self) -> float | None:
         with opened_image(self.path) as image:
@@ -81,15 +85,17 @@ class _InMemory(Item):
     def digest(self) -> str:
         content = self.content()
         if isinstance(content, Image.Image) and deep_peak(content) is None:
-            content = self.picture(Reading())  # Palette, alpha and rotation all count.
+            content = self.picture(Preprocessing())  # Palette, alpha and rotation all count.
         return _array_digest(np.asarray(content))
 
-    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
         content = self.content()
         if not isinstance(content, Image.Image):
             is_integer = np.issubdtype(content.dtype, np.integer)
-            content = array_to_image(content, white_level=reading.white_level if is_integer else 1)
-        return to_rgb(content, white_level=reading.white_level)
+            content = array_to_image(
+                content, white_level=preprocessing.white_level if is_integer else 1
+            )
+        return to_rgb(content, white_level=preprocessing.white_level)
 
     def deep_peak(self) -> float | None:
         content = self.content()
@@ -127,8 +133,18 @@ class FeatureRow(Item):
     def digest(self) -> str:
         return _array_digest(self.features)
 
-    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
         raise RootshiftError("this needs images or shapes, but was given feature arrays")
+
+
+def thumbnail(item: Item | None, preprocessing: Preprocessing | None) -> Image.Image | None:
+    """None for an item that has no picture, or no longer has one."""
+    if item is None or preprocessing is None or isinstance(item, FeatureRow):
+        return None
+    try:
+        return ImageOps.contain(item.picture(preprocessing), (_THUMBNAIL, _THUMBNAIL))
+    except UnreadableItem:
+        return None
 
 
 def _array_digest(array: NDArray[Any]) -> str:

@@ -18,29 +18,29 @@ GLB_POINTS, GLB_TRIANGLES, GLB_STRIP = 0, 4, 5
 GLB_COMPRESSION = frozenset({"KHR_draco_mesh_compression", "EXT_meshopt_compression"})
 
 
-class Size(NamedTuple):
+class MeshSize(NamedTuple):
     vertices: int
     faces: int  # a polygon counts once
 
 
-def _off_size(file: BinaryIO) -> Size:
+def _off_size(file: BinaryIO) -> MeshSize:
     vertices, faces, _ = split_off(file.read(HEAD_BYTES))
-    return Size(vertices, faces)
+    return MeshSize(vertices, faces)
 
 
-def _ply_size(file: BinaryIO) -> Size:
+def _ply_size(file: BinaryIO) -> MeshSize:
     header, end, _ = file.read(HEAD_BYTES).partition(b"end_header")
     if not end:
         raise ValueError("no PLY header")
     counts = dict(re.findall(rb"^\s*element\s+(\w+)\s+(\d+)", header, flags=re.MULTILINE))
-    return Size(int(counts.get(b"vertex", 0)), int(counts.get(b"face", 0)))
+    return MeshSize(int(counts.get(b"vertex", 0)), int(counts.get(b"face", 0)))
 
 
-def _obj_size(file: BinaryIO) -> Size:
-    return Size(*_occurrences(file, b"\nv ", b"\nf "))
+def _obj_size(file: BinaryIO) -> MeshSize:
+    return MeshSize(*_occurrences(file, b"\nv ", b"\nf "))
 
 
-def _stl_size(file: BinaryIO) -> Size:
+def _stl_size(file: BinaryIO) -> MeshSize:
     (faces,) = STL_HEADER.unpack(file.read(STL_HEADER.size))
     # Binary files may start with "solid" too, so only the length tells them from text.
     if file.seek(0, 2) != STL_HEADER.size + faces * STL_FACE_BYTES:
@@ -48,10 +48,10 @@ def _stl_size(file: BinaryIO) -> Size:
         (faces,) = _occurrences(file, b"endfacet")
         if faces == 0:
             raise ValueError("neither text with facets nor binary of the stated length")
-    return Size(3 * faces, faces)
+    return MeshSize(3 * faces, faces)
 
 
-def _glb_size(file: BinaryIO) -> Size:
+def _glb_size(file: BinaryIO) -> MeshSize:
     """Counts a part once for each place where it is used, as the flattened scene will."""
     magic, length = GLB_HEADER.unpack(file.read(GLB_HEADER.size))
     if magic != b"glTF":
@@ -72,9 +72,9 @@ def _glb_size(file: BinaryIO) -> Size:
             mode = part.get("mode", GLB_TRIANGLES)
             vertices += counts[positions]
             faces += {GLB_TRIANGLES: corners // 3, GLB_STRIP: corners - 2}.get(mode, 0)
-        sizes.append(Size(vertices, faces))
+        sizes.append(MeshSize(vertices, faces))
     placed = [sizes[node["mesh"]] for node in scene.get("nodes", []) if "mesh" in node]
-    return Size(sum(size.vertices for size in placed), sum(size.faces for size in placed))
+    return MeshSize(sum(size.vertices for size in placed), sum(size.faces for size in placed))
 
 
 def _occurrences(file: BinaryIO, *words: bytes) -> list[int]:
@@ -85,7 +85,7 @@ def _occurrences(file: BinaryIO, *words: bytes) -> list[int]:
     return totals
 
 
-SIZE_READERS: dict[str, Callable[[BinaryIO], Size]] = {
+SIZE_READERS: dict[str, Callable[[BinaryIO], MeshSize]] = {
     ".off": _off_size,
     ".obj": _obj_size,
     ".ply": _ply_size,

@@ -8,7 +8,7 @@ import numpy as np
 import trimesh
 
 from rootshift.aliases import Floats, Integers
-from rootshift.data.mesh_sizes import SHAPE_SUFFIXES, SIZE_READERS, Size
+from rootshift.data.mesh_sizes import SHAPE_SUFFIXES, SIZE_READERS, MeshSize
 from rootshift.data.mesh_text import NO_FACES, parse_obj, parse_off
 from rootshift.defaults import UpAxis
 from rootshift.errors import UnreadableItem
@@ -79,7 +79,7 @@ def _check_limit(count: int, limit: int, what: str) -> None:
         raise UnreadableItem(f"it has {count:,} {what}; the limit is {limit:,}")
 
 
-def _check_ply_is_whole(content: bytes, stated: Size) -> None:
+def _check_ply_is_whole(content: bytes, stated: MeshSize) -> None:
     """trimesh notices this itself only in a binary file."""
     header, _, body = content.partition(b"end_header")
     if b"format ascii" in header and body.rstrip().count(b"\n") < stated.vertices + stated.faces:

@@ -120,8 +120,8 @@ def _open_table(table: Path, item_from_file: ItemFromFile) -> Collection:
     rows = read_rows(table)
     items = tuple(item_from_file(row.path, table.parent / row.path) for row in rows)
     missing = {
-        place: f"no such file (line {row.line}; paths are relative to {table.name})"
-        for place, row in enumerate(rows)
+        index: f"no such file (line {row.line}; paths are relative to {table.name})"
+        for index, row in enumerate(rows)
         if not os.path.isfile(table.parent / row.path)  # noqa: PTH113 - False for any bad name.
     }
     return Collection(str(table), items, tuple(row.label for row in rows)).skipping(missing)

@@ -10,14 +10,14 @@ from rootshift import defaults
 from rootshift.aliases import Pixels
 from rootshift.cache import Cache, cache_key
 from rootshift.data.items import FileItem, ImageFile, Item
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.defaults import UpAxis
 
 
 class ShapeItem(Item):
-    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
         """Four views from around the shape, two by two."""
-        views = self.views(replace(reading, size=defaults.SIZE))
+        views = self.views(replace(preprocessing, size=defaults.SIZE))
         return tiled(views[np.arange(4) * len(views) // 4], columns=2)
 
 
@@ -29,16 +29,16 @@ class ShapeFile(FileItem, ShapeItem):
     def digest(self) -> str:
         return cache_key(super().digest(), self.up)
 
-    def views(self, reading: Reading) -> Pixels:
-        key = cache_key("views", self.digest(), reading.size, reading.render)
+    def views(self, preprocessing: Preprocessing) -> Pixels:
+        key = cache_key("views", self.digest(), preprocessing.size, preprocessing.render)
         views = self.cache.get(key)
         if views is None:
             # trimesh is slow to import, and most runs have no shapes.
             from rootshift.data.meshes import read_shape
-            from rootshift.data.rendering import render_views
+            from rootshift.data.renderer import render_views
 
             shape = read_shape(self.path, up=self.up)
-            views = render_views(shape, reading.render, size=reading.size)
+            views = render_views(shape, preprocessing.render, size=preprocessing.size)
             self.cache.put(key, views, compress=True)
         return views
 
@@ -50,8 +50,8 @@ class _Picture(Item):
     def digest(self) -> str:
         return cache_key("picture", self.shape.digest())
 
-    def picture(self, reading: Reading, *, full_size: bool = False) -> Image.Image:
-        return self.shape.picture(reading)
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
+        return self.shape.picture(preprocessing)
 
 
 def as_picture(item: Item) -> Item:
@@ -69,8 +69,8 @@ class ViewFolder(ShapeItem):
     def digest(self) -> str:
         return cache_key([file.digest() for file in self.files])
 
-    def views(self, reading: Reading) -> Pixels:
-        return np.concatenate([file.views(reading) for file in self.files])
+    def views(self, preprocessing: Preprocessing) -> Pixels:
+        return np.concatenate([file.views(preprocessing) for file in self.files])
 
 
 def tiled(views: Pixels, *, columns: int) -> Image.Image:

@@ -18,7 +18,14 @@ _PATH_COLUMNS = ("path", "filepath", "imagepath", "file", "filename", "image", "
 _LABEL_COLUMNS = ("label", "labels", "class", "classname", "category")
 _DELIMITERS = ",;\t|"
 _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES | SHAPE_SUFFIXES))
-_ITEM_PATH = re.compile(rf".+({_SUFFIX})", re.IGNORECASE)
+_PATH_COLUMN = "|".join("[ _-]*".join(name) for name in _PATH_COLUMNS)
+_CELL_END = rf'"? *(?=[{_DELIMITERS}]|$)'
+# A line with a cell that names the path column, or else one whose first cell is a path.
+_TABLE_START = re.compile(
+    rf'^(?:(?:.*[{_DELIMITERS}])? *"?(?P<header>{_PATH_COLUMN}){_CELL_END}'
+    rf"|(?P<path>.+?(?:{_SUFFIX})){_CELL_END}(?P<after>.?)).*",
+    flags=re.IGNORECASE | re.MULTILINE,
+)
 # The path ends at its suffix, so both it and the label may hold spaces.
 _LIST_LINE = re.compile(
     rf'"?(?P<path>.+(?:{_SUFFIX})|\S+?)"?(?:\s+(?P<label>.+))?', flags=re.IGNORECASE
@@ -81,29 +88,31 @@ def _list_rows(text: str, file: Path) -> list[Row]:
 
 
 def _table_rows(text: str, file: Path) -> list[Row] | None:
-    """None if no delimiter makes a table of the text."""
-    is_table = file.suffix.lower() in TABLE_SUFFIXES
-    for fewest_columns in (2, 1):
-        for delimiter in _DELIMITERS:
-            records = _records(text, delimiter)
-            for start, (_, cells) in enumerate(records):
-                names = [re.sub(r"[\s_-]", "", cell.lower()) for cell in cells]
-                if len(cells) >= fewest_columns and set(names) & set(_PATH_COLUMNS):
-                    return _under_header(records[start + 1 :], names, file)
-                if _ITEM_PATH.fullmatch(cells[0]):
-                    if is_table and len(cells) == fewest_columns:
-                        return _under_header(records[start:], ["path", "label"], file)
-                    break
-    return None
+    """None if the text is no table. It starts at its header or, without one, at its first path."""
+    start = _TABLE_START.search(text)
+    if not start or not (start["header"] or file.suffix.lower() in TABLE_SUFFIXES):
+        return None
+    first_line = start[0]
+    delimiter = (start["after"] if start["path"] else max(_DELIMITERS, key=first_line.count)) or ","
+    lines_above = text.count("\n", 0, start.start())
+    records = _records(text[start.start() :], delimiter, lines_above, file)
+    if start["path"]:
+        return _under_header(records, ["path", "label"], file) if len(records[0][1]) < 3 else None
+    names = [re.sub(r"[\s_-]", "", cell.lower()) for cell in records[0][1]]
+    return _under_header(records[1:], names, file) if set(names) & set(_PATH_COLUMNS) else None
 
 
-def _records(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+def _records(
+    text: str, delimiter: str, lines_above: int, file: Path
+) -> list[tuple[int, list[str]]]:
     """Line number and cells of each row that is not blank."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        records = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error:
-        return []
+        records = [
+            (lines_above + reader.line_num, [cell.strip() for cell in cells]) for cells in reader
+        ]
+    except csv.Error as error:
+        raise RootshiftError(f"{file}, line {lines_above + reader.line_num}: {error}") from error
     return [(line, cells) for line, cells in records if any(cells)]
 
 

@@ -1,4 +1,4 @@
-"""The user's own classifier, as a function from pixels to places in the source's classes."""
+"""The user's own classifier, as a function from pixels to the source's class indices."""
 
 import copy
 import json
@@ -35,7 +35,7 @@ _NORMALISATIONS = {
 
 
 @dataclass(frozen=True)
-class Classifier:
+class ImageClassifier:
     name: str
     classify: Classify
 
@@ -81,7 +81,7 @@ def open_user_model(classifier: ClassifierLike) -> UserModel:
 
 def fit_to_source(
     model: UserModel, classes: Sequence[str], pixels: Pixels, labels: Integers
-) -> Classifier:
+) -> ImageClassifier:
     """Settle the normalisation on labelled source images, and check that the outputs fit them."""
     rows = slice(None, None, len(pixels) // _IMAGES_TO_CHOOSE_ON + 1)
     names: list[str | None] = [*_NORMALISATIONS] if model.takes_floats else [None]
@@ -95,7 +95,7 @@ def fit_to_source(
             f"{model.name}: is right on only {accuracy[best]:.0%} of the source; its outputs must "
             f"be class names, or follow this order: {listed(classes)}"
         )
-    return Classifier(f"{model.name}, given {best}" if best else model.name, candidates[best])
+    return ImageClassifier(f"{model.name}, given {best}" if best else model.name, candidates[best])
 
 
 def _classify(
@@ -118,8 +118,8 @@ def _classify(
             f"{model.name}: must give a class or {len(order)} scores for each image, "
             f"not {outputs.shape[1:]}"
         )
-    by_place = dict(enumerate(order)) if outputs.dtype.kind in "iu" else {}
-    names = [by_place.get(output, str(output)) for output in outputs.tolist()]
+    by_index = dict(enumerate(order)) if outputs.dtype.kind in "iu" else {}
+    names = [by_index.get(output, str(output)) for output in outputs.tolist()]
     known_as = match_classes(set(names), classes).known_as
     return np.array([classes.index(known_as[n]) if n in known_as else -1 for n in names])
 

@@ -1,7 +1,7 @@
 """The shift test from end to end: features, near duplicates, held-out evidence, the statistic."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,14 +10,13 @@ import torch
 from rootshift.aliases import Flags, Floats, Integers, Side
 from rootshift.data.collection import Collection
 from rootshift.data.items import Item
-from rootshift.data.shapes import as_picture
 from rootshift.diagnosis.duplicates import near_duplicate_groups
 from rootshift.diagnosis.shift_test import Shift, can_cross_fit, folds_by_side, measure_shift
 from rootshift.domainness.evidence import Evidence, held_out_evidence
 from rootshift.domainness.local_features import LocalFeatures
 from rootshift.encoders.encoder import Encoder
-from rootshift.encoders.extraction import extract
 from rootshift.encoders.runtime import Runtime
+from rootshift.engine.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -47,16 +46,17 @@ class Detection:
 
 
 def detect_shift(
-    source: Collection, target: Collection, encoder: Encoder, runtime: Runtime, *, seed: int
+    source: Collection, target: Collection, encoder: Encoder, engine: Engine, *, seed: int
 ) -> Detection:
-    source, source_features, source_digests = _local_features(source, encoder, runtime)
-    target, target_features, target_digests = _local_features(target, encoder, runtime)
-    features = torch.cat([source_features, target_features])
-    del source_features, target_features
+    extractor = engine.keep((LocalFeatures, encoder), lambda: LocalFeatures(encoder))
+    sides = [engine.read(side, extractor) for side in (source, target)]
+    source, target = (side.collection for side in sides)
+    copies = np.unique(sides[0].digests + sides[1].digests, return_inverse=True)[1]
+    features = torch.cat([side.features for side in sides])
+    del sides  # The features are large enough not to hold twice.
     is_target = np.arange(len(features)) >= len(source)
-    copies = np.unique(source_digests + target_digests, return_inverse=True)[1]
-    groups, folds, evidence, shift = compare_features(features, is_target, runtime, seed=seed)
-    return Detection(source, target, is_target, copies, groups, folds, evidence, shift)
+    findings = compare_features(features, is_target, engine.runtime, seed=seed)
+    return Detection(source, target, is_target, copies, *findings)
 
 
 def compare_features(
@@ -70,14 +70,3 @@ def compare_features(
         evidence = held_out_evidence(features, is_target, folds, runtime=runtime, seed=seed)
     scores = evidence.scores if evidence else np.zeros(len(features))
     return groups, folds, evidence, measure_shift(scores, is_target, groups, folds, seed=seed)
-
-
-def as_pictures(collection: Collection) -> Collection:
-    return replace(collection, items=tuple(map(as_picture, collection.items)))
-
-
-def _local_features(
-    collection: Collection, encoder: Encoder, runtime: Runtime
-) -> tuple[Collection, torch.Tensor, tuple[str, ...]]:
-    extracted = extract(as_pictures(collection), LocalFeatures(encoder), runtime)
-    return extracted.collection, extracted.features, extracted.digests

@@ -3,19 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rootshift.adaptation.adapting import Estimates
+from rootshift.adaptation.uncertainty.estimate import Estimates
 from rootshift.aliases import Side
 from rootshift.data.collection import Skipped
 from rootshift.defaults import MapMethod
-from rootshift.diagnosis.exhibits import Exhibit
 from rootshift.diagnosis.impact import Impact
+from rootshift.diagnosis.map_examples import MapExample
 from rootshift.diagnosis.roots import Location, NamedCause
 from rootshift.diagnosis.shift_test import (
     FEWEST_GROUPS,
     GROUPS_FOR_NONE,
     NEGLIGIBLE_AUC,
     Shift,
-    Verdict,
+    ShiftVerdict,
 )
 from rootshift.results import Result
 
@@ -48,7 +48,7 @@ class Score:
 
 @dataclass(frozen=True, eq=False)
 class Explanation(Result):
-    verdict: Verdict
+    verdict: ShiftVerdict
     shift: Shift
     source: Checked
     target: Checked
@@ -56,7 +56,7 @@ class Explanation(Result):
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
     map_method: MapMethod
-    maps: tuple[Exhibit, ...]
+    maps: tuple[MapExample, ...]
     scores: tuple[Score, ...] = field(repr=False)  # Each side's most typical first.
     estimate: Estimates | None = None
     impact: Impact | None = None

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from rootshift.aliases import Flags, Floats, Integers
 from rootshift.errors import RootshiftError
 
-Verdict = Literal["object", "background", "both", "neither"]
+RegionVerdict = Literal["object", "background", "both", "neither"]
 
 RESAMPLES = 1000
 GRID = 16
@@ -38,7 +38,7 @@ class Regions:
 class Foreground:
     overall: Regions
     by_class: dict[int, Regions]
-    verdict: Verdict  # "neither": no region holds evidence beyond chance
+    verdict: RegionVerdict  # "neither": no region holds evidence beyond chance
 
 
 def split_domainness(
@@ -95,7 +95,7 @@ def _regions(means: Floats, groups: Integers, random: np.random.Generator) -> Re
     return Regions(inside, outside, len(means))
 
 
-def _verdict(regions: Regions) -> Verdict:
+def _verdict(regions: Regions) -> RegionVerdict:
     inside, outside = regions.inside, regions.outside
     on_object = inside.low > 0 and inside.value >= MINOR * outside.value
     on_background = outside.low > 0 and outside.value >= MINOR * inside.value

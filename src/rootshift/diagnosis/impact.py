@@ -6,16 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.adapting import Estimates
-from rootshift.adaptation.baseline import fit_baseline
-from rootshift.adaptation.estimate import estimate_accuracy
-from rootshift.adaptation.head import Head
-from rootshift.adaptation.model import decide
-from rootshift.adaptation.refine import refine
-from rootshift.aliases import Integers, Side
-from rootshift.diagnosis.classifiers import Classifier, Classify, UserModel, fit_to_source
-from rootshift.diagnosis.detection import Detection
+from rootshift.adaptation.models.head import Head
+from rootshift.adaptation.models.model import decide
+from rootshift.adaptation.pipeline import fit_and_estimate
+from rootshift.adaptation.problem import Problem
+from rootshift.adaptation.refine.baseline import fit_baseline
+from rootshift.adaptation.refine.frozen_methods import fit_refined
+from rootshift.adaptation.uncertainty.estimate import Estimates
+from rootshift.aliases import Integers
+from rootshift.diagnosis.classifiers import Classify, ImageClassifier, UserModel, fit_to_source
 from rootshift.diagnosis.observation import Observation
+from rootshift.engine.domain import Domain
+from rootshift.engine.engine import Engine
 from rootshift.learning.folds import stratified_folds
 
 COSTED_IMAGES = 200
@@ -47,41 +49,32 @@ class Assessment:
 
 
 def assess(
-    detection: Detection,
-    observation: Observation,
-    user_model: UserModel | None,
-    *,
-    seed: int,
+    observation: Observation, user_model: UserModel | None, engine: Engine, *, seed: int
 ) -> Assessment:
     """The source must be labelled throughout."""
-    count, labels = len(detection.source), detection.source.class_indices()
-    source, target = observation.pooled[:count], observation.pooled[count:]
-    groups = detection.groups[:count]
-    refinement = refine(
-        source, torch.tensor(labels), target, groups=torch.tensor(groups), seed=seed
-    )
+    source, count = observation.source, len(observation.source)
+    labels, on_target = source.labels.numpy(), None
     held_out = np.sort(np.random.default_rng(seed).permutation(count)[:COSTED_IMAGES])
     if user_model:
-        classes = detection.source.classes
+        classes = source.collection.classes
         classifier = fit_to_source(user_model, classes, observation.pixels[:count], labels)
-        on_source, on_target = np.split(classifier.classify(observation.pixels), [count])
+        on_source, guesses = np.split(classifier.classify(observation.pixels), [count])
+        on_target = torch.from_numpy(guesses)
     else:
-        heads = _CrossFitted(source, labels, groups, seed)
-        on_source = heads.predict(source, np.arange(count))
-        on_target = _predict(refinement.baseline, target, "target")
-        classifier = Classifier(
-            f"a stand-in: a linear classifier on {observation.backbone} features",
+        heads = _CrossFitted(source, seed)
+        on_source = heads.predict(source.features, np.arange(count))
+        classifier = ImageClassifier(
+            f"a linear classifier on {observation.backbone} features",
             lambda pixels: heads.predict(torch.from_numpy(observation.embed(pixels)), held_out),
         )
-    adapted = _predict(refinement.head, target, "target")
-    estimate = Estimates(
-        *(estimate_accuracy(torch.tensor(p), refinement.reference) for p in (on_target, adapted))
-    )
+    problem = Problem(source, observation.target, None, engine, seed)
+    checked = fit_and_estimate(problem, fit_refined, before=on_target)
     source_accuracy = float((on_source == labels).mean())
+    lost = source_accuracy - checked.estimates.before.accuracy
     return Assessment(
-        Impact(classifier.name, source_accuracy, source_accuracy - estimate.before.accuracy),
-        estimate,
-        np.concatenate([labels, adapted]),
+        Impact(classifier.name, source_accuracy, lost),
+        checked.estimates,
+        np.concatenate([labels, checked.after.class_indices]),
         held_out,
         classifier.classify,
         on_source[held_out],
@@ -91,13 +84,14 @@ def assess(
 class _CrossFitted:
     """Source-only classifiers, such that each source item has one that never saw it."""
 
-    def __init__(self, features: Tensor, labels: Integers, groups: Integers, seed: int) -> None:
-        self._folds = stratified_folds(labels, groups, count=_FOLDS, seed=seed)
+    def __init__(self, source: Domain, seed: int) -> None:
+        labels = source.labels.numpy()
+        self._folds = stratified_folds(labels, source.groups, count=_FOLDS, seed=seed)
         self._heads: dict[int, tuple[Head, Integers]] = {}
         for fold in np.unique(self._folds).tolist():
             training = self._folds != fold
-            present, places = np.unique(labels[training], return_inverse=True)
-            head = fit_baseline(features[training], torch.tensor(places), seed=seed)
+            present, indices = np.unique(labels[training], return_inverse=True)
+            head = fit_baseline(source.features[training], torch.tensor(indices), seed=seed)
             self._heads[fold] = head, present
 
     def predict(self, features: Tensor, rows: Integers) -> Integers:
@@ -105,9 +99,6 @@ class _CrossFitted:
         predicted = np.empty(len(rows), int)
         for fold, (head, present) in self._heads.items():
             if (unseen := self._folds[rows] == fold).any():
-                predicted[unseen] = present[_predict(head, features[unseen], "source")]
+                decisions = decide(head, features[unseen], "source")
+                predicted[unseen] = present[decisions.class_indices.numpy()]
         return predicted
-
-
-def _predict(head: Head, features: Tensor, side: Side) -> Integers:
-    return decide(head, features, side).places.numpy()

@@ -1,7 +1,8 @@
-"""One look at each sampled image, shared by the estimate, the masks and the causes."""
+"""What is known of each sampled image, for the estimate, the masks and the causes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,31 +12,33 @@ from torch.nn import functional as F
 from rootshift import defaults
 from rootshift.aliases import Floats, Integers, Pixels
 from rootshift.data.images import resize_all
-from rootshift.data.items import Item
-from rootshift.data.reading import Reading
+from rootshift.diagnosis.decoded import DecodedOnce
 from rootshift.diagnosis.detection import Detection
 from rootshift.encoders.encoder import Encoder, Extractor
-from rootshift.encoders.extraction import BatchEncoder, batch_size, extract
-from rootshift.encoders.runtime import Runtime
-from rootshift.encoders.workers import map_on_threads
+from rootshift.engine.domain import Domain
+from rootshift.engine.engine import Engine
+from rootshift.engine.threads import map_on_threads
 
 _PATCH_GRID = 16
 _FEWEST_PATCHES = 14
-_DETAIL_SIZE = 96
-_JPEG_BLOCK = 16
 
 
 @dataclass(frozen=True)
 class Observation:
-    """Rows as in `Detection`: the source's items, then the target's."""
+    """The arrays' rows are those of `Detection`: the source's items, then the target's."""
 
+    source: Domain  # With the backbone's pooled features, and near duplicates as its groups.
+    target: Domain
     pixels: Pixels  # [items, 224, 224, 3]
     details: Pixels  # [items, 96, 96, 3], from the centre at the file's own resolution
     sizes: Integers  # [items, 2], width and height
-    pooled: Tensor  # [items, width]
     patches: Floats  # [items, 16, 16, width]
     backbone: str
-    embed: Callable[[Pixels], Floats]  # `pooled` for other images, such as simulated ones.
+    embed: Callable[[Pixels], Floats]  # Pooled features of other images, such as simulated ones.
+
+    @property
+    def pooled(self) -> Floats:
+        return np.concatenate([self.source.features, self.target.features])
 
 
 class _PooledAndPatches(Extractor):
@@ -55,31 +58,28 @@ class _PooledAndPatches(Extractor):
         return torch.cat([F.pad(part, (0, width - part.shape[-1])) for part in rows], dim=1).half()
 
 
-def observe(detection: Detection, encoder: Encoder, runtime: Runtime) -> Observation:
-    extractor = _PooledAndPatches(encoder)
-    sides = (detection.source, detection.target)
-    features = torch.cat([extract(side, extractor, runtime).features for side in sides])
-    reading = Reading(defaults.SIZE, encoder.reading.white_level)
-    looks = map_on_threads(lambda item: _look(item, reading), detection.items)
-    pixels, details, sizes = map(np.stack, zip(*looks, strict=True))
-    patches = features[:, 1:].unflatten(1, (_PATCH_GRID, _PATCH_GRID)).numpy()
-    encode, size = BatchEncoder(extractor, runtime).encode, encoder.reading.size
+def observe(detection: Detection, encoder: Encoder, engine: Engine) -> Observation:
+    """The items must come from `decoded_once`, at full size."""
+    extractor = engine.keep((_PooledAndPatches, encoder), lambda: _PooledAndPatches(encoder))
+    sides = [engine.read(side, extractor) for side in (detection.source, detection.target)]
+    source, target = (
+        replace(side, features=side.features[:, 0].float(), groups=detection.groups[rows])
+        for side, (_, rows) in zip(sides, detection.sides(), strict=True)
+    )
+    patches = np.concatenate([side.features[:, 1:].numpy() for side in sides])
+    copies = list(map_on_threads(DecodedOnce.copies, cast(Sequence[DecodedOnce], detection.items)))
 
     def embed(images: Pixels) -> Floats:
-        batches = np.array_split(images, -(-len(images) // batch_size(encoder, runtime)))
-        encoded = map_on_threads(encode, (resize_all(b, (size, size))[:, None] for b in batches))
-        return np.concatenate([rows[:, 0].astype(np.float32) for rows in encoded])
+        resized = resize_all(images, (encoder.preprocessing.size,) * 2)
+        return engine.encode(resized[:, None], extractor)[:, 0].astype(np.float32)
 
-    pooled, name = features[:, 0].float(), encoder.spec.architecture
-    return Observation(pixels, details, sizes, pooled, patches, name, embed)
-
-
-def _look(item: Item, reading: Reading) -> tuple[Pixels, Pixels, Integers]:
-    picture = item.picture(reading, full_size=True)
-    left, top = (
-        max(side - _DETAIL_SIZE, 0) // 2 // _JPEG_BLOCK * _JPEG_BLOCK for side in picture.size
+    return Observation(
+        source,
+        target,
+        pixels=np.stack([copy.squares[defaults.SIZE] for copy in copies]),
+        details=np.stack([copy.detail for copy in copies]),
+        sizes=np.array([copy.size for copy in copies]),
+        patches=patches.reshape(len(patches), _PATCH_GRID, _PATCH_GRID, -1),
+        backbone=encoder.spec.architecture,
+        embed=embed,
     )
-    width, height = (min(side, _DETAIL_SIZE) for side in picture.size)
-    detail = np.asarray(picture.crop((left, top, left + width, top + height)))
-    detail = np.pad(detail, ((0, _DETAIL_SIZE - height), (0, _DETAIL_SIZE - width), (0, 0)), "edge")
-    return item.views(reading)[0], detail, np.array(picture.size)

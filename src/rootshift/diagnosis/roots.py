@@ -9,7 +9,7 @@ import numpy as np
 from rootshift.aliases import Flags, Floats, Pixels, Side
 from rootshift.diagnosis.causes import Advice, Cause, Cost, Sample, advise, cause_cost, find_causes
 from rootshift.diagnosis.detection import Detection
-from rootshift.diagnosis.foreground import Regions, Verdict, split_domainness
+from rootshift.diagnosis.foreground import Regions, RegionVerdict, split_domainness
 from rootshift.diagnosis.impact import Assessment
 from rootshift.diagnosis.mask_files import read_mask
 from rootshift.diagnosis.masks import object_masks
@@ -19,7 +19,7 @@ _MASKS_SHOWN_A_SIDE = 4
 
 
 @dataclass(frozen=True)
-class Example:
+class ExamplePair:
     source: str
     target: str
     source_pixels: Pixels = field(repr=False)
@@ -34,7 +34,7 @@ class NamedCause:
     symptoms: tuple[str, ...]
     cost: Cost | None
     advice: Advice
-    examples: tuple[Example, ...]
+    examples: tuple[ExamplePair, ...]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class MaskedImage:
 class Location:
     """Mean domainness inside and outside the objects."""
 
-    verdict: Verdict
+    verdict: RegionVerdict
     masks_given: int  # The rest are automatic.
     overall: Regions
     by_class: dict[str, Regions]
@@ -89,7 +89,7 @@ def locate(
         for row in np.random.default_rng(seed).permutation(rows)[:_MASKS_SHOWN_A_SIDE]
     )
     names = detection.source.classes
-    by_class = {names[place]: regions for place, regions in foreground.by_class.items()}
+    by_class = {names[index]: regions for index, regions in foreground.by_class.items()}
     return Location(foreground.verdict, masks_given, foreground.overall, by_class, examples)
 
 
@@ -106,7 +106,7 @@ def named_causes(
     everything = Sample(
         observation.pixels,
         observation.details,
-        observation.pooled.numpy(),
+        observation.pooled,
         masks,
         detection.groups,
         assessment.classes if assessment else None,
@@ -118,7 +118,7 @@ def named_causes(
     for rank, cause in enumerate(findings.causes):
         cost = _cost(cause, source, assessment, seed) if assessment and rank < costed else None
         examples = tuple(
-            Example(
+            ExamplePair(
                 detection.source.items[source_row].name,
                 detection.target.items[target_row].name,
                 source.pixels[source_row].copy(),

@@ -14,7 +14,7 @@ from scipy import optimize, stats
 from rootshift.aliases import Flags, Floats, Integers
 from rootshift.learning.folds import stratified_folds
 
-Verdict = Literal["shift", "none", "inconclusive"]
+ShiftVerdict = Literal["shift", "none", "inconclusive"]
 
 FOLDS = 2
 FEWEST_GROUPS = 20
@@ -44,7 +44,7 @@ class Shift:
         return min(self.source_groups, self.target_groups) < FEWEST_GROUPS
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> ShiftVerdict:
         if self.has_too_few:
             return "inconclusive"
         if self.p_value < SIGNIFICANCE:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rootshift.data.items import Item
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.runtime import Runtime
-from rootshift.progress import progress_bar
+from rootshift.learning.loop import train
 
 _MOST_STEPS = 150
 _MOST_EPOCHS = 8
@@ -27,7 +27,7 @@ def fine_tune_on_domains(
     encoder = copy.deepcopy(encoder).to(runtime.device).requires_grad_(True)
     random = np.random.default_rng(seed)
     sides = [
-        torch.from_numpy(np.stack([item.views(encoder.reading) for item in items]))
+        torch.from_numpy(np.stack([item.views(encoder.preprocessing) for item in items]))
         for items in (source, target)
     ]
     with torch.no_grad():
@@ -44,16 +44,12 @@ def fine_tune_on_domains(
     steps = min(_MOST_STEPS, _MOST_EPOCHS * max(map(len, sides)) // _PER_SIDE + 1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     truth = torch.arange(2.0, device=runtime.device).repeat_interleave(_PER_SIDE)
-    with progress_bar("Fine-tuning the domain network", steps) as advance:
-        for _ in range(steps):
-            pixels = torch.cat([side[random.choice(len(side), _PER_SIDE)] for side in sides])
-            with runtime.autocast():
-                features = encoder(pixels.to(runtime.device))
-            loss = F.binary_cross_entropy_with_logits(classifier(features)[:, 0], truth)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
-            advance(1)
-    optimiser.zero_grad()
+
+    def loss_at(step: int) -> Tensor:
+        pixels = torch.cat([side[random.choice(len(side), _PER_SIDE)] for side in sides])
+        with runtime.autocast():
+            features = encoder(pixels.to(runtime.device))
+        return F.binary_cross_entropy_with_logits(classifier(features)[:, 0], truth)
+
+    train(loss_at, schedule, range(steps), title="Fine-tuning the domain network")
     return encoder.cpu()

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import optimize
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,7 +15,8 @@ from rootshift.aliases import Flags, Floats, Integers
 from rootshift.domainness.local_features import GRID, emphasis
 from rootshift.domainness.marks import MARKS, find_marks
 from rootshift.encoders.runtime import Runtime
-from rootshift.progress import progress_bar
+from rootshift.learning.loop import train
+from rootshift.learning.temperature import fit_temperature
 
 _HIDDEN = 32
 _STEPS = 200
@@ -44,33 +44,30 @@ def held_out_evidence(
 ) -> Evidence:
     """Score each fold with a classifier that was trained on the others."""
     maps = torch.empty(len(features), GRID, GRID)
-    fold_ids = np.unique(folds)
-    with progress_bar("Training the domain classifier", _STEPS * len(fold_ids)) as advance:
-        for fold in fold_ids:
-            training = folds != fold
-            sides = [np.flatnonzero(training & (is_target == side)) for side in (False, True)]
-            scorer = train_scorer(features, sides, runtime, seed + int(fold))
-            with torch.inference_mode():
-                for rows in torch.from_numpy(np.flatnonzero(~training)).split(_ITEMS_AT_ONCE):
-                    maps[rows] = scorer(features[rows].to(runtime.device)).cpu()
-            advance(_STEPS)
+    for fold in np.unique(folds):
+        training = folds != fold
+        sides = [np.flatnonzero(training & (is_target == side)) for side in (False, True)]
+        scorer = train_scorer(features, sides, runtime, seed + int(fold))
+        with torch.inference_mode():
+            for rows in torch.from_numpy(np.flatnonzero(~training)).split(_ITEMS_AT_ONCE):
+                maps[rows] = scorer(features[rows].to(runtime.device)).cpu()
     scores = pool_evidence(maps).numpy()
-    trust = _trust(scores, is_target)
-    return Evidence(trust * scores, trust * maps.numpy())
+    temperature = _temperature(scores, is_target)
+    return Evidence(scores / temperature, maps.numpy() / temperature)
 
 
-def _trust(scores: Floats, is_target: Flags) -> float:
-    """The factor that makes held-out scores fair log odds.
+def _temperature(scores: Floats, is_target: Flags) -> float:
+    """The temperature that calibrates the held-out scores as log odds.
 
-    A classifier of two like collections is sure of itself and wrong. Its maps should be pale.
+    A classifier of two like collections is overconfident, and its maps should be pale.
     """
     margins = np.where(is_target, scores, -scores)
 
-    def log_loss(factor: float) -> float:
-        losses = np.logaddexp(0, -factor * margins)
+    def log_loss(temperature: float) -> float:
+        losses = np.logaddexp(0, -margins / temperature)
         return float(losses[is_target].mean() + losses[~is_target].mean())
 
-    return float(optimize.minimize_scalar(log_loss, bounds=(0.02, 1), method="bounded").x)
+    return fit_temperature(log_loss, 1, 50)
 
 
 class Scorer(nn.Module):
@@ -142,16 +139,15 @@ def train_scorer(
     optimiser = torch.optim.AdamW(scorer.parameters(), _RATE, weight_decay=_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, total_steps=_STEPS)
     truth = torch.arange(2.0, device=device).repeat_interleave(_PER_SIDE)
-    for _ in range(_STEPS):
+
+    def loss_at(step: int) -> Tensor:
         source, target = (random.integers(len(side), size=_PER_SIDE) for side in sides)
         rows = torch.from_numpy(np.concatenate([source, len(sides[0]) + target])).to(device)
         with runtime.autocast():  # Without the marks, or it would leave what they find unmapped.
             maps = scorer.learned(inputs.index_select(0, rows))
-        loss = F.binary_cross_entropy_with_logits(pool_evidence(maps), truth)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        schedule.step()
+        return F.binary_cross_entropy_with_logits(pool_evidence(maps), truth)
+
+    train(loss_at, schedule, range(_STEPS), title="Training the domain classifier")
     return scorer.eval()
 
 

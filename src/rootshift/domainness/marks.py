@@ -48,15 +48,15 @@ def find_marks(features: Tensor, is_target: Tensor) -> Marks:
     )
 
     marks = Marks(mean.new_zeros(len(mean), MARKS), mean.new_zeros(MARKS))
-    for is_own, places in zip((~is_target, is_target), torch.arange(MARKS).chunk(2), strict=True):
+    for is_own, columns in zip((~is_target, is_target), torch.arange(MARKS).chunk(2), strict=True):
         rivals = responses[~is_own].amax(dim=0).clamp(min=1)
         matches = responses[is_own] > _LEAST_LEAD * rivals  # [own images, candidates]
-        for place in places:
+        for column in columns:
             count, best = matches.sum(dim=0).max(dim=0)
             # What most images show, training finds unaided and maps better.
             if not _FEWEST_MARKED_IMAGES <= count <= is_own.sum() / 2:
                 break
-            marks.weight[:, place] = filters[:, best] / rivals[best]
-            marks.bias[place] = -mean @ marks.weight[:, place] - 1
+            marks.weight[:, column] = filters[:, best] / rivals[best]
+            marks.bias[column] = -mean @ marks.weight[:, column] - 1
             matches = matches[~matches[:, best]]  # The next mark must account for other images.
     return marks

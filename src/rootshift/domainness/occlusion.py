@@ -32,7 +32,7 @@ class Occlusion:
     ) -> None:
         self._encoder = encoder.for_inference(runtime)
         self._device = runtime.device
-        bands = square_bands(encoder.reading.size, square, stride).to(runtime.device)
+        bands = square_bands(encoder.preprocessing.size, square, stride).to(runtime.device)
         # The share that each position has in each pixel's mean, along one axis.
         self._shares = bands / bands.sum(dim=0)
         network = self._encoder.network

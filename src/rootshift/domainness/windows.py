@@ -40,7 +40,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Table:
+class SparseLayer:
     rows: Tensor  # [rows, channels]
     layout: Layout
 
@@ -63,37 +63,37 @@ class WindowedNetwork(fx.Interpreter):
         """Outputs for the clean `[C, H, W]` image, and then for each copy."""
         rows = torch.cat([fill.expand(2, -1), image.flatten(1).T])
         # An interpreter keeps its values on itself; a shallow copy lets threads share the layouts.
-        return copy.copy(self).run(Table(rows, self._input))
+        return copy.copy(self).run(SparseLayer(rows, self._input))
 
     def run_node(self, node: fx.Node) -> Any:
         args, kwargs = self.fetch_args_kwargs_from_env(node)
-        if args and isinstance(args[0], Table):
+        if args and isinstance(args[0], SparseLayer):
             result = self._run_locally(node, args, kwargs)
             if result is not None:
                 return result
         args, kwargs = fx.node.map_aggregate((args, kwargs), _dense)
         return getattr(self, node.op)(node.target, args, kwargs)
 
-    def _run_locally(self, node: fx.Node, args: Any, kwargs: Any) -> Table | None:
+    def _run_locally(self, node: fx.Node, args: Any, kwargs: Any) -> SparseLayer | None:
         table = args[0]
         module = self.fetch_attr(str(node.target)) if node.op == "call_module" else None
         if isinstance(module, _POINTWISE_MODULES):
-            return Table(module(table.rows), table.layout)
+            return SparseLayer(module(table.rows), table.layout)
         if node.target in _POINTWISE_FUNCTIONS:
-            return Table(self.call_function(node.target, (table.rows,), kwargs), table.layout)
+            return SparseLayer(self.call_function(node.target, (table.rows,), kwargs), table.layout)
         if type(module) is nn.BatchNorm2d and module.track_running_stats:
-            return Table(module(table.rows[..., None, None]).flatten(1), table.layout)
+            return SparseLayer(module(table.rows[..., None, None]).flatten(1), table.layout)
         if type(module) is nn.Conv2d and module.padding_mode == "zeros":
             return None if isinstance(module.padding, str) else self._convolve(node, module, table)
         if type(module) is nn.MaxPool2d and not module.ceil_mode:
             layout = self._window_layout(node, module, table.layout)
             table.rows[0] = -torch.inf
-            return Table(_gather(table.rows, layout.sources[0]).amax(dim=1), layout)
+            return SparseLayer(_gather(table.rows, layout.sources[0]).amax(dim=1), layout)
         if node.target in _SUMS and not kwargs and _same_shape(table, args[1]):
             return self._add(node, table, args[1])
         return None
 
-    def _convolve(self, node: fx.Node, conv: nn.Conv2d, table: Table) -> Table:
+    def _convolve(self, node: fx.Node, conv: nn.Conv2d, table: SparseLayer) -> SparseLayer:
         layout = self._window_layout(node, conv, table.layout)
         (sources,) = layout.sources  # [rows, taps]
         table.rows[0] = 0
@@ -108,16 +108,16 @@ class WindowedNetwork(fx.Interpreter):
             else:
                 squares = patches.unflatten(1, conv.kernel_size).permute(0, 3, 1, 2)
                 parts.append(F.conv2d(squares, conv.weight, conv.bias, groups=conv.groups))
-        return Table((torch.cat(parts) if len(parts) > 1 else parts[0]).flatten(1), layout)
+        return SparseLayer((torch.cat(parts) if len(parts) > 1 else parts[0]).flatten(1), layout)
 
-    def _add(self, node: fx.Node, left: Table, right: Table) -> Table:
+    def _add(self, node: fx.Node, left: SparseLayer, right: SparseLayer) -> SparseLayer:
         if node not in self._layouts:
             computed = left.layout.computed | right.layout.computed
             sources = (left.layout.lookup[computed], right.layout.lookup[computed])
             self._layouts[node] = _layout(computed, sources)
         layout = self._layouts[node]
         left_rows, right_rows = map(_gather, (left.rows, right.rows), layout.sources)
-        return Table(left_rows.add_(right_rows), layout)
+        return SparseLayer(left_rows.add_(right_rows), layout)
 
     def _window_layout(self, node: fx.Node, module: Any, before: Layout) -> Layout:
         if node not in self._layouts:
@@ -152,13 +152,13 @@ def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else value
 
 
-def _same_shape(table: Table, other: object) -> bool:
+def _same_shape(table: SparseLayer, other: object) -> bool:
     return (
-        isinstance(other, Table)
+        isinstance(other, SparseLayer)
         and other.layout.lookup.shape == table.layout.lookup.shape
         and other.rows.shape[1] == table.rows.shape[1]
     )
 
 
 def _dense(value: Any) -> Any:
-    return value.dense() if isinstance(value, Table) else value
+    return value.dense() if isinstance(value, SparseLayer) else value

@@ -15,7 +15,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from rootshift import defaults
-from rootshift.data.reading import FULL_16_BITS, Reading
+from rootshift.data.preprocessing import FULL_16_BITS, Preprocessing
 from rootshift.encoders.encoder import OWN_MODULE, Encoder, EncoderSpec
 from rootshift.errors import RootshiftError
 
@@ -71,7 +71,7 @@ def build_encoder(
     config = getattr(network, "pretrained_cfg", {})
     spec = EncoderSpec(
         architecture,
-        Reading(size, white_level),
+        Preprocessing(size, white_level),
         mean=tuple(backbone.mean or config.get("mean", IMAGENET_DEFAULT_MEAN)),
         std=tuple(backbone.std or config.get("std", IMAGENET_DEFAULT_STD)),
         appends_maximum=for_shapes,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.encoder import Encoder, Extractor
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -45,16 +45,16 @@ def as_pixels(standardised: Tensor) -> Tensor:
 class Descriptor(Extractor):
     width: int
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self._reading = reading
+        self._preprocessing = preprocessing
 
     @property
-    def reading(self) -> Reading:
-        return self._reading
+    def preprocessing(self) -> Preprocessing:
+        return self._preprocessing
 
     def settings(self) -> object:
-        return self._reading
+        return self._preprocessing
 
 
 class GradientHistograms(Descriptor):
@@ -85,8 +85,8 @@ class Textures(Descriptor):
     SIZE, width = 112, 576
     projection: Tensor
 
-    def __init__(self, reading: Reading, resnet: Encoder) -> None:
-        super().__init__(reading)
+    def __init__(self, preprocessing: Preprocessing, resnet: Encoder) -> None:
+        super().__init__(preprocessing)
         network: Any = resnet.network
         network.layer4 = network.global_pool = nn.Identity()
         self.resnet = Encoder(resnet.spec, network)
@@ -109,8 +109,8 @@ class SmallNetworkFeatures(Descriptor):
 
     SIZE, width = 32, 128
 
-    def __init__(self, reading: Reading, network: Encoder) -> None:
-        super().__init__(reading)
+    def __init__(self, preprocessing: Preprocessing, network: Encoder) -> None:
+        super().__init__(preprocessing)
         self.network = network
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from rootshift.cache import cache_key
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.runtime import Runtime
 from rootshift.encoders.stages import cut_into_stages, has_weights, pooling_shortcut
 
@@ -26,7 +26,7 @@ OWN_MODULE = "module"
 @dataclass(frozen=True)
 class EncoderSpec:
     architecture: str
-    reading: Reading
+    preprocessing: Preprocessing
     mean: tuple[float, ...]
     std: tuple[float, ...]
     # The views' final features are averaged, which leaves a shape comparable with one photo.
@@ -44,8 +44,8 @@ class Extractor(nn.Module):
         return next(module for module in self.modules() if isinstance(module, Encoder))
 
     @property
-    def reading(self) -> Reading:
-        return self.encoder.spec.reading
+    def preprocessing(self) -> Preprocessing:
+        return self.encoder.spec.preprocessing
 
     def settings(self) -> object:
         """Whatever besides the weights decides the output."""
@@ -54,6 +54,10 @@ class Extractor(nn.Module):
     def fingerprint(self) -> str:
         parts = [module for module in self.modules() if isinstance(module, Extractor)]
         return cache_key([(type(p).__name__, p.settings()) for p in parts], weights_digest(self))
+
+    def split(self) -> tuple[list["Extractor"], list[int]]:
+        """The parts whose features lie side by side, and the columns between them."""
+        return [self], []
 
     def for_inference(self, runtime: Runtime) -> Self:
         """A copy that runs as fast as it can and is no longer fit for training or saving."""
@@ -73,8 +77,11 @@ class Concatenation(Extractor):
         self.widths = list(widths)
 
     @property
-    def reading(self) -> Reading:
-        return next(iter(self.parts.values())).reading
+    def preprocessing(self) -> Preprocessing:
+        return next(iter(self.parts.values())).preprocessing
+
+    def split(self) -> tuple[list[Extractor], list[int]]:
+        return list(self.parts.values()), list(accumulate(self.widths[:-1]))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return torch.cat([part(pixels) for part in self.parts.values()], dim=1)
@@ -100,7 +107,7 @@ class Encoder(Extractor):
     @torch.no_grad()
     def probe(self) -> Tensor:
         """The features of a fixed pattern: a fingerprint of what the network computes."""
-        size = self.reading.size
+        size = self.preprocessing.size
         return self((torch.arange(size * size * 3) ** 2 % 251).view(1, 1, size, size, 3))
 
     @property
@@ -117,8 +124,8 @@ class Encoder(Extractor):
 
     @property
     def weighted_stages(self) -> list[int]:
-        """The places of the stages that hold a convolution or a matrix."""
-        return [place for place, stage in enumerate(self.stages) if has_weights(stage)]
+        """The indices of the stages that hold a convolution or a matrix."""
+        return [index for index, stage in enumerate(self.stages) if has_weights(stage)]
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Pooled features, `[items, width]`."""
@@ -178,7 +185,7 @@ class Encoder(Extractor):
 
     def _cut(self) -> None:
         # Plain lists, so that saved weights keep the network's own names.
-        self.stages = cut_into_stages(self.network, self.reading.size)
+        self.stages = cut_into_stages(self.network, self.preprocessing.size)
         self._pooling_stages = pooling_shortcut(self.stages)
 
     def _pool_views(self, views: Tensor) -> Tensor:

@@ -13,10 +13,9 @@ from rootshift.errors import RootshiftError
 class Runtime:
     device: torch.device
     dtype: torch.dtype = torch.float32
-    ray_address: str | None = None
 
     @classmethod
-    def choose(cls, device: str = "auto", *, ray: str | None = None) -> Self:
+    def choose(cls, device: str = "auto") -> Self:
         """The named device, or the best one here, at its fastest safe precision."""
         if device == "auto":
             accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -26,7 +25,7 @@ class Runtime:
         except (RuntimeError, AssertionError, ImportError) as error:
             reason = str(error).splitlines()[0]
             raise RootshiftError(f"device {device!r} cannot be used: {reason}") from error
-        return cls(chosen, torch.bfloat16 if _has_fast_bfloat16(chosen) else torch.float32, ray)
+        return cls(chosen, torch.bfloat16 if _has_fast_bfloat16(chosen) else torch.float32)
 
     @property
     def is_cpu(self) -> bool:
@@ -41,4 +40,4 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
     # bfloat16 has the range of float32, so no network overflows in it. Emulated, it is slower.
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -104,6 +104,8 @@ class _Tokens(nn.Module):
         self._network = (network,)  # In a tuple, so that its blocks are not counted as ours.
 
     def forward(self, images: Tensor) -> Tensor:
+        # timm has no public step for the position embedding. Should this one change, the trial
+        # in `cut_into_stages` fails, and the network runs as a single stage.
         return self.norm(self._network[0]._pos_embed(self.patch_embed(images)))
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.manifold import TSNE
 
-from rootshift.adaptation.adapting import Embeddings
+from rootshift.adaptation.outcome import Embeddings
 from rootshift.aliases import Floats
 from rootshift.diagnosis.explanation import Score
 from rootshift.retrieval.measures import RankingScores
@@ -35,7 +35,7 @@ def embedding_plot(embeddings: Embeddings) -> Image.Image:
     figure, split = _figure(9, 4.2), embeddings.source_count
     panels = {"Backbone features": embeddings.before, "The model's embedding": embeddings.after}
     for axes, (title, vectors) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        points = _flattened(vectors.numpy())
+        points = _flattened(vectors)
         axes.scatter(*points[:split].T, s=22, c=SOURCE_COLOUR, alpha=0.5, lw=0, label="source")
         axes.scatter(*points[split:].T, s=9, c=TARGET_COLOUR, alpha=0.8, lw=0, label="target")
         axes.set(title=title, xticks=[], yticks=[])

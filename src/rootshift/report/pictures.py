@@ -6,15 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib import colormaps
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageFilter
 
 from rootshift.aliases import Flags, Floats, Pixels
-from rootshift.data.items import FeatureRow, Item
-from rootshift.data.reading import Reading
 from rootshift.data.shapes import tiled
-from rootshift.errors import UnreadableItem
 
-_THUMBNAIL = 160
 _SHEET_VIEW = 112
 _CAPTION_HEIGHT = 18
 _STRONGEST_WASH = 0.75
@@ -26,16 +22,6 @@ def data_uri(image: Image.Image | Pixels) -> str:
     kind, encoded = "png" if image.mode == "RGBA" else "jpeg", io.BytesIO()
     image.save(encoded, kind, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
-
-
-def thumbnail(item: Item | None, reading: Reading | None) -> Image.Image | None:
-    """None for an item that has no picture, or no longer has one."""
-    if item is None or reading is None or isinstance(item, FeatureRow):
-        return None
-    try:
-        return ImageOps.contain(item.picture(reading), (_THUMBNAIL, _THUMBNAIL))
-    except UnreadableItem:
-        return None
 
 
 class MapScale:

@@ -3,7 +3,7 @@
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from rootshift.adaptation.model import Prediction, Predictions
+from rootshift.adaptation.models.model import Prediction, Predictions
 from rootshift.data.tables import write_table
 
 _COLUMNS = [field.name for field in fields(Prediction)]

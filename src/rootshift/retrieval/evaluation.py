@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from rootshift.adaptation.model import Model, decide, embed
+from rootshift.adaptation.models.model import Model, decide, embed
 from rootshift.adaptation.problem import require_classes
-from rootshift.adaptation.spot_check import MeasuredAccuracy
+from rootshift.adaptation.uncertainty.spot_check import MeasuredAccuracy
 from rootshift.aliases import Side
 from rootshift.data.classes import listed, match_classes
 from rootshift.data.collection import Collection, Skipped
-from rootshift.encoders.runtime import Runtime
+from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError
 from rootshift.results import Result
 from rootshift.retrieval.measures import RankingScores, ranking_scores
@@ -58,7 +58,7 @@ class Evaluation(Result):
 
 
 def evaluate_model(
-    model: Model, labelled: Collection, gallery: Collection | None, runtime: Runtime, *, side: Side
+    model: Model, labelled: Collection, gallery: Collection | None, engine: Engine, *, side: Side
 ) -> Evaluation:
     labelled = labelled.only_labelled()
     match = match_classes(labelled.classes, model.classes)
@@ -70,11 +70,11 @@ def evaluate_model(
     if gallery:
         gallery = gallery.only_labelled()
         require_classes(gallery)  # With one class, every ranking is perfect.
-    extracted = model.extract(labelled, runtime)
-    labelled, features = extracted.collection, extracted.features
+    domain = model.read(labelled, engine)
+    labelled, features = domain.collection, domain.features
     notes = [*labelled.notes, *match.notes(labelled.name, "the model")]
-    places = decide(model.head, features, side).places.tolist() if match.known_as else []
-    predicted = [model.classes[place] for place in places]
+    indices = decide(model.head, features, side).class_indices.tolist() if match.known_as else []
+    predicted = [model.classes[index] for index in indices]
     pairs = [
         (guess, match.known_as[label])
         for guess, label in zip(predicted, labelled.labels, strict=False)
@@ -85,7 +85,7 @@ def evaluate_model(
         notes.append(f"Accuracy leaves out {left_out:,} items of classes that the model lacks.")
     ranking, skipped = None, labelled.skipped
     if gallery:
-        gallery, gallery_embedding = model.embed(gallery, "source", runtime)
+        gallery, gallery_embedding = model.embed(gallery, "source", engine)
         spelling = match_classes(labelled.classes, gallery.classes).known_as
         query_labels = [spelling.get(str(label), label) for label in labelled.labels]
         ranking = ranking_scores(

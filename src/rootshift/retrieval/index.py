@@ -12,17 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rootshift.adaptation.model import Model, embed
-from rootshift.adaptation.storage import load_model, write_model
+from rootshift.adaptation.models.model import Model, embed
+from rootshift.adaptation.models.storage import load_model, write_model
 from rootshift.data.collection import Collection, Skipped
-from rootshift.data.items import Item
 from rootshift.defaults import UpAxis
 from rootshift.errors import RootshiftError
 from rootshift.outputs import read_description
 from rootshift.results import Result
 from rootshift.retrieval.vectors import VectorStore
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "index.json"
 _ENTRIES = "items.jsonl"
 _MODEL = "model"
@@ -31,7 +30,7 @@ _MODEL = "model"
 class Entry(NamedTuple):
     path: str  # Relative to the gallery that it came with.
     label: str | None
-    location: str | None  # Where the file was, to show it and to know it again.
+    location: str | None  # The absolute path, to show it and to know it again.
     up: UpAxis | None  # A shape's up axis.
 
 
@@ -47,7 +46,6 @@ class Match:
 class QueryResult:
     query: str
     matches: tuple[Match, ...]
-    item: Item = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -91,15 +89,18 @@ class Indexing(Result):
 
 
 class Index:
-    """A vector's key is its entry's line number. Lines are parsed only when they are needed."""
+    """A vector's key is its entry's line number. Lines are parsed only when they are needed.
 
-    def __init__(self, model: Model, store: VectorStore, lines: list[bytes]) -> None:
-        self.model, self.store, self._lines = model, store, lines
+    They hold each location relative to `folder`, so an index can move with its gallery.
+    """
+
+    def __init__(self, folder: Path, model: Model, store: VectorStore, lines: list[bytes]) -> None:
+        self._folder, self.model, self.store, self._lines = folder.resolve(), model, store, lines
 
     @classmethod
-    def empty(cls, model: Model) -> Self:
+    def empty(cls, folder: Path, model: Model) -> Self:
         width = embed(model.head, torch.ones(1, model.feature_width), "source").shape[1]
-        return cls(model, VectorStore.create(width), [])
+        return cls(folder, model, VectorStore.create(width), [])
 
     @classmethod
     def open(cls, folder: Path, *, module: nn.Module | None = None, writable: bool = False) -> Self:
@@ -111,7 +112,11 @@ class Index:
         if zlib.crc32(entries) != description.get("items_crc32"):
             raise RootshiftError(f"{folder}: the index is damaged: {_ENTRIES} has changed")
         store = VectorStore.open(folder, writable=writable)
-        return cls(load_model(folder / _MODEL, module=module), store, entries.splitlines())
+        index = cls(folder, load_model(folder / _MODEL, module=module), store, entries.splitlines())
+        if writable and description["format"] == 1:  # Its locations are absolute.
+            for key, entry in index._entries():
+                index._lines[key] = index._line(entry)
+        return index
 
     def write(self, folder: Path) -> None:
         """Write into a folder that `staged_folder` gave."""
@@ -136,7 +141,7 @@ class Index:
         locations = {entry.location for entry in entries} - {None}
         self._drop([key for key, entry in self._entries() if entry.location in locations])
         self.store.add(np.arange(len(entries)) + len(self._lines), embedding)
-        self._lines += [json.dumps(entry).encode() for entry in entries]
+        self._lines += map(self._line, entries)
 
     def remove(self, paths: Iterable[str]) -> int:
         """Remove items by the path that `search` shows, or by where their file is."""
@@ -164,11 +169,16 @@ class Index:
                 Match(entry.path, entry.label, distance, entry)
                 for entry, distance in zip(map(self._entry, keys), distances.tolist(), strict=True)
             )
-            results.append(QueryResult(item.name, matches, item))
+            results.append(QueryResult(item.name, matches))
         return Search(tuple(results), queries.skipped)
 
     def _entry(self, key: int) -> Entry:
-        return Entry(*json.loads(self._lines[key]))
+        path, label, location, up = json.loads(self._lines[key])
+        return Entry(path, label, location and os.path.normpath(self._folder / location), up)
+
+    def _line(self, entry: Entry) -> bytes:
+        location = entry.location and os.path.relpath(entry.location, self._folder)
+        return json.dumps(entry._replace(location=location)).encode()
 
     def _entries(self) -> Iterable[tuple[int, Entry]]:
         return ((key, self._entry(key)) for key, line in enumerate(self._lines) if line)

@@ -28,7 +28,7 @@ _CHUNK_BYTES = 2**20
 Arrays = dict[str, np.ndarray[Any, Any]]
 
 
-class Matrix:
+class ExactMatrix:
     """Exact search over float32 vectors [n, width]."""
 
     def __init__(self, ids: Integers, vectors: Floats) -> None:
@@ -61,11 +61,11 @@ class Matrix:
         return {"matrix_ids": self.ids, "matrix": self.vectors}
 
     @classmethod
-    def load(cls, arrays: Arrays) -> "Matrix":
+    def load(cls, arrays: Arrays) -> "ExactMatrix":
         return cls(arrays["matrix_ids"], arrays["matrix"])
 
 
-class Graph:
+class HnswGraph:
     """Approximate search along the links of an HNSW graph. Its distances are exact.
 
     How widely a search must look depends on the vectors, so that is measured as the graph grows.
@@ -164,7 +164,7 @@ class Graph:
         return {name: np.array([value]) for name, value in facts.items()}
 
     @classmethod
-    def load(cls, arrays: Arrays, folder: Path, *, whole: bool) -> "Graph":
+    def load(cls, arrays: Arrays, folder: Path, *, whole: bool) -> "HnswGraph":
         """Read the graph, or unless `whole` map it and check only its links."""
         path = folder / GRAPH_FILE
         facts = {name: values.item() for name, values in arrays.items()}

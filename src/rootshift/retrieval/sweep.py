@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rootshift.adaptation.model import Model
-from rootshift.adaptation.network import fit_network
+from rootshift.adaptation.models.model import Model
 from rootshift.adaptation.problem import Problem
-from rootshift.adaptation.training.settings import WEIGHT_NAMES, Training
-from rootshift.cache import Cache, cache_key
+from rootshift.adaptation.refine.frozen_methods import refine_problem
+from rootshift.adaptation.training.network import train_network
+from rootshift.adaptation.training.training_settings import WEIGHT_NAMES, Training
+from rootshift.cache import cache_key
 from rootshift.data.collection import Collection
-from rootshift.encoders.extraction import extract
 from rootshift.errors import RootshiftError
 from rootshift.progress import progress_bar
 from rootshift.results import Result
@@ -69,22 +69,23 @@ def plan_sweep(
 
 def run_trials(problem: Problem, queries: Collection, plan: Sequence[Training]) -> list[Trial]:
     """Each trial's scores are cached, so a sweep that was stopped goes on from there."""
-    cache, source = Cache(), problem.source.collection
-    read = extract(queries, problem.encoder, problem.runtime)
+    engine, source = problem.engine, problem.source.collection
+    cache, read = engine.cache, engine.read(queries, problem.encoder)
+    teacher = None if plan[0].preset == "paper" else refine_problem(problem)
     data = cache_key(
-        problem.encoder.fingerprint() if problem.encoder else None,
+        engine.fingerprint(problem.encoder) if problem.encoder else None,
         (problem.source.digests, source.labels, problem.target.digests),
-        (read.digests, read.collection.labels, problem.seed, problem.runtime.device.type),
+        (read.digests, read.collection.labels, problem.seed, engine.runtime.device.type),
     )
     trials = []
     with progress_bar("Sweeping", len(plan)) as advance:
         for training in plan:
             key = cache_key("trial", data, training)
             if (scores := cache.get(key)) is None:
-                fit = fit_network(problem, training)
-                width = fit.head.settings()["features"]
-                model = Model("network", source.classes, width, fit.extractor, fit.head)
-                found = evaluate_model(model, queries, source, problem.runtime, side="target")
+                _, encoder, head = train_network(problem, training, teacher)
+                width = head.settings()["features"]
+                model = Model("network", source.classes, width, encoder, head)
+                found = evaluate_model(model, queries, source, engine, side="target")
                 scores = np.array([found.map, found.first_tier, found.accuracy], float)
                 cache.put(key, scores)
             trials.append(Trial(*(getattr(training, n) for n in WEIGHT_NAMES), *scores.tolist()))

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from rootshift.aliases import Floats, Integers
 from rootshift.errors import RootshiftError
 from rootshift.retrieval.matrices import as_matrix
-from rootshift.retrieval.neighbours import Arrays, Graph, Matrix
+from rootshift.retrieval.neighbours import Arrays, ExactMatrix, HnswGraph
 
 EXACT_LIMIT = 50_000
 ARRAYS_FILE = "vectors.safetensors"
@@ -27,7 +27,7 @@ class VectorStore:
     """
 
     def __init__(
-        self, distinct: Matrix | Graph, keys: Integers, ids: Integers, *, writable: bool
+        self, distinct: ExactMatrix | HnswGraph, keys: Integers, ids: Integers, *, writable: bool
     ) -> None:
         self._distinct = distinct
         self._keys = keys
@@ -37,7 +37,7 @@ class VectorStore:
     @classmethod
     def create(cls, width: int) -> "VectorStore":
         none = np.empty(0, dtype=np.int64)
-        return cls(Matrix(none, np.empty((0, width), np.float32)), none, none, writable=True)
+        return cls(ExactMatrix(none, np.empty((0, width), np.float32)), none, none, writable=True)
 
     @classmethod
     def open(cls, folder: Path, *, writable: bool = False) -> "VectorStore":
@@ -48,9 +48,9 @@ class VectorStore:
                 raise ValueError(f"{ARRAYS_FILE} has changed since it was written")
             keys, ids = arrays.pop("keys"), arrays.pop("ids")
             distinct = (
-                Matrix.load(arrays)
+                ExactMatrix.load(arrays)
                 if "matrix" in arrays
-                else Graph.load(arrays, folder, whole=writable)
+                else HnswGraph.load(arrays, folder, whole=writable)
             )
             return cls(distinct, keys, ids, writable=writable)
         except (OSError, SafetensorError, LookupError, RuntimeError, ValueError) as error:
@@ -67,7 +67,7 @@ class VectorStore:
 
     @property
     def is_exact(self) -> bool:
-        return isinstance(self._distinct, Matrix)
+        return isinstance(self._distinct, ExactMatrix)
 
     def add(self, keys: ArrayLike, vectors: ArrayLike | torch.Tensor) -> None:
         """Store `vectors` [n, width] under `keys` [n], none of which may be in use."""
@@ -82,8 +82,8 @@ class VectorStore:
         unique_ids, rows = np.unique(ids, return_index=True)
         # In order of their ids the rows are shuffled, which suits the graph.
         new = rows[~np.isin(unique_ids, self._ids)]
-        if isinstance(self._distinct, Matrix) and len(self._distinct) + len(new) > EXACT_LIMIT:
-            graph = Graph(self.width)
+        if isinstance(self._distinct, ExactMatrix) and len(self._distinct) + len(new) > EXACT_LIMIT:
+            graph = HnswGraph(self.width)
             graph.add(self._distinct.ids, self._distinct.vectors)
             self._distinct = graph
         self._distinct.add(ids[new], vectors[new])
@@ -100,9 +100,9 @@ class VectorStore:
         self._distinct.remove(np.setdiff1d(self._ids[leaving], self._ids[~leaving]))
         self._keys, self._ids = self._keys[~leaving], self._ids[~leaving]
         # The gap between the two thresholds keeps small edits from building the graph anew.
-        if isinstance(self._distinct, Graph) and len(self._distinct) <= EXACT_LIMIT // 2:
+        if isinstance(self._distinct, HnswGraph) and len(self._distinct) <= EXACT_LIMIT // 2:
             ids = np.unique(self._ids)
-            self._distinct = Matrix(ids, self._distinct.vectors(ids))
+            self._distinct = ExactMatrix(ids, self._distinct.vectors(ids))
 
     def search(self, queries: ArrayLike | torch.Tensor, k: int) -> tuple[Integers, Floats]:
         """Keys and Euclidean distances [queries, min(k, size)], nearest first, ties by key."""

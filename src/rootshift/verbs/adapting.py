@@ -1,33 +1,37 @@
 """`adapt` and `sweep`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from rootshift import defaults
-from rootshift.adaptation.adapting import Adaptation, adapt_with, fit_refined, fit_source_only
-from rootshift.adaptation.experts.fitting import fit_experts
-from rootshift.adaptation.finetune import fit_finetune
-from rootshift.adaptation.levels.fitting import fit_levels
-from rootshift.adaptation.levels.settings import Levels
-from rootshift.adaptation.network import adapt_by_network, is_untrained, with_usable_features
+from rootshift.adaptation.experts.ensemble import fit_experts
+from rootshift.adaptation.levels.fusion import fit_levels
+from rootshift.adaptation.levels.levels_settings import Levels
+from rootshift.adaptation.models.storage import write_model
+from rootshift.adaptation.outcome import Adaptation
+from rootshift.adaptation.pipeline import FitMethod, adapt_with
 from rootshift.adaptation.problem import Fit, Problem, require_classes
-from rootshift.adaptation.spot_check import read_target_labels
-from rootshift.adaptation.storage import write_model
-from rootshift.adaptation.training.settings import WEIGHT_NAMES, Training
+from rootshift.adaptation.refine.frozen_methods import fit_refined, fit_source_only
+from rootshift.adaptation.refine.refinement import Refinement
+from rootshift.adaptation.training.finetune import fit_finetune
+from rootshift.adaptation.training.network import fit_network, is_untrained, with_usable_features
+from rootshift.adaptation.training.training_settings import WEIGHT_NAMES, Training
+from rootshift.adaptation.uncertainty.spot_check import read_target_labels
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.defaults import Method
 from rootshift.domainness.local_features import IMAGE_SIZE
-from rootshift.encoders.backbones import BackboneLike, build_encoder
-from rootshift.encoders.runtime import Runtime
+from rootshift.encoders.backbones import BackboneLike
+from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError, check_at_least, check_choice
-from rootshift.report.adaptation import TO_LABEL, write_adaptation
-from rootshift.report.retrieval import write_sweep
+from rootshift.report.adapt_report import TO_LABEL, write_adaptation
+from rootshift.report.retrieval_report import write_sweep
 from rootshift.retrieval.sweep import Sweep, plan_sweep, run_trials
 from rootshift.verbs.arguments import (
     PathLike,
     encoder_for,
+    engine_for,
     folder_if_given,
     python_call,
 )
@@ -46,6 +50,7 @@ def adapt(
     domain_backbone: BackboneLike = defaults.DOMAIN_BACKBONE,
     device: str = defaults.DEVICE,
     ray: str | None = None,
+    engine: Engine | None = None,
     seed: int = defaults.SEED,
     command: str | None = None,
 ) -> Adaptation:
@@ -73,35 +78,30 @@ def adapt(
     if target_labels is not None:
         labels, label_notes = read_target_labels(Path(target_labels), target, source.classes)
         notes += label_notes
-    runtime = Runtime.choose(device, ray=ray)
+    engine = engine_for(engine, device, ray)
 
-    def fit_with_levels(problem: Problem) -> Fit:
-        white = problem.require_encoder("levels").reading.white_level
-        domain = build_encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
-        return fit_levels(problem, levels or Levels(), domain)
+    def fit_with_levels(problem: Problem, frozen: Refinement) -> Fit:
+        white = problem.require_encoder("levels").preprocessing.white_level
+        domain = engine.encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
+        return fit_levels(problem, frozen, levels or Levels(), domain)
 
     are_images = not any(side.holds_shapes or side.holds_features for side in (source, target))
-    methods: dict[Method, Callable[[Problem], Fit]] = {
+    methods: dict[Method, FitMethod] = {
         "none": fit_source_only,
         "refine": fit_experts if backbone is None and are_images else fit_refined,
-        "network": partial(adapt_by_network, training=training or Training()),
+        "network": partial(fit_network, training=training or Training()),
         "finetune": partial(fit_finetune, training=training or Training()),
         "levels": fit_with_levels,
     }
     with folder_if_given(out, "model", keep_edits=(TO_LABEL,)) as folder:
         chosen = defaults.BACKBONE if backbone is None else backbone
-        encoder = encoder_for(chosen, source, target, seed=seed)
+        encoder = encoder_for(chosen, engine, source, target, seed=seed)
         if is_untrained(encoder) and method != "network":
             raise RootshiftError("lenet is not pretrained; use it with the network method")
-        problem = Problem.read(source, target, encoder, runtime, seed)
+        problem = Problem.read(source, target, encoder, engine, seed)
         problem = with_usable_features(problem, training or Training())
         adaptation = adapt_with(
-            method,
-            methods[method],
-            problem,
-            target_order=target,
-            target_labels=labels,
-            notes=tuple(notes),
+            method, methods[method], problem, target_labels=labels, notes=tuple(notes)
         )
         if folder:
             write_model(adaptation.model, folder)
@@ -121,6 +121,7 @@ def sweep(
     training: Training | None = None,
     backbone: BackboneLike = defaults.BACKBONE,
     device: str = defaults.DEVICE,
+    engine: Engine | None = None,
     seed: int = defaults.SEED,
     command: str | None = None,
 ) -> Sweep:
@@ -144,10 +145,10 @@ def sweep(
         )
     queries = queries.only_labelled()
     source, target = _open_sides(source, target)
-    runtime = Runtime.choose(device)
+    engine = engine_for(engine, device)
     with folder_if_given(out, "sweep") as folder:
-        encoder = encoder_for(backbone, source, target, seed=seed)
-        problem = Problem.read(source, target, encoder, runtime, seed)
+        encoder = encoder_for(backbone, engine, source, target, seed=seed)
+        problem = Problem.read(source, target, encoder, engine, seed)
         if training.preset != "paper":  # The paper's method needs no class mix.
             problem = with_usable_features(problem, training)
         trials = run_trials(problem, queries, plan)

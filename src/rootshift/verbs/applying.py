@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from rootshift import defaults
-from rootshift.adaptation.export import Export, export_onnx
-from rootshift.adaptation.model import Predictions
+from rootshift.adaptation.models.export import Export, export_onnx
+from rootshift.adaptation.models.model import Predictions
 from rootshift.aliases import Side
 from rootshift.data.memory import Features
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.encoders.backbones import BackboneLike
-from rootshift.encoders.extraction import extract
-from rootshift.encoders.runtime import Runtime
+from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError, check_at_least, check_choice
 from rootshift.report.pages import PAGE_SIGNATURE
 from rootshift.report.predictions import PREDICTIONS_SIGNATURE, write_predictions
@@ -20,6 +19,7 @@ from rootshift.verbs.arguments import (
     PathLike,
     as_model,
     encoder_for,
+    engine_for,
     file_if_given,
 )
 
@@ -32,13 +32,14 @@ def predict(
     side: Side = "target",
     device: str = defaults.DEVICE,
     ray: str | None = None,
+    engine: Engine | None = None,
 ) -> Predictions:
     """Classify each item on its own. `side` says which collection the items are like."""
     check_choice("side", side, Side)
-    model, items = as_model(model), open_collection(items, name="the input")
-    runtime = Runtime.choose(device, ray=ray)
+    engine = engine_for(engine, device, ray)
+    model, items = as_model(model, engine), open_collection(items, name="the input")
     with file_if_given(out, PREDICTIONS_SIGNATURE) as file:
-        predictions = model.predict(items, side, runtime)
+        predictions = model.predict(items, side, engine)
         if file:
             write_predictions(predictions, file)
     return predictions
@@ -53,6 +54,7 @@ def evaluate(
     side: Side = "target",
     device: str = defaults.DEVICE,
     ray: str | None = None,
+    engine: Engine | None = None,
 ) -> Evaluation:
     """Measure accuracy. With a labelled `gallery`, also how well each item ranks it.
 
@@ -60,13 +62,15 @@ def evaluate(
         html: A file for a page with the table of classes and the precision-recall plot.
     """
     check_choice("side", side, Side)
-    model, labelled = as_model(model), open_collection(labelled, name="the labelled items")
+    engine = engine_for(engine, device, ray)
+    model, labelled = as_model(model, engine), open_collection(labelled, name="the labelled items")
     gallery = None if gallery is None else open_collection(gallery, name="the gallery")
-    runtime = Runtime.choose(device, ray=ray)
     with file_if_given(html, PAGE_SIGNATURE) as file:
-        evaluation = evaluate_model(model, labelled, gallery, runtime, side=side)
+        evaluation = evaluate_model(model, labelled, gallery, engine, side=side)
         if file:
-            from rootshift.report.retrieval import write_evaluation  # Plotting is slow to import.
+            from rootshift.report.retrieval_report import (
+                write_evaluation,  # Plotting is slow to import.
+            )
 
             write_evaluation(evaluation, file)
     return evaluation
@@ -76,7 +80,7 @@ def export(model: ModelLike, onnx: PathLike, *, side: Side = "target", views: in
     """Write a model as an ONNX file. For shapes, `views` is how many each item has."""
     check_choice("side", side, Side)
     check_at_least(1, views=views)
-    return export_onnx(as_model(model), Path(onnx), side=side, views=views)
+    return export_onnx(as_model(model, Engine("cpu")), Path(onnx), side=side, views=views)
 
 
 def features(
@@ -85,12 +89,14 @@ def features(
     backbone: BackboneLike = defaults.BACKBONE,
     device: str = defaults.DEVICE,
     ray: str | None = None,
+    engine: Engine | None = None,
 ) -> Features:
     """A backbone's features, a row for each item in order, with the labels if there are any."""
     items = open_collection(items, name="the input")
-    extracted = extract(items, encoder_for(backbone, items), Runtime.choose(device, ray=ray))
-    if len(extracted.collection) < len(items):
+    engine = engine_for(engine, device, ray)
+    domain = engine.read(items, encoder_for(backbone, engine, items))
+    if len(domain.collection) < len(items):
         # An array has no place to list what was skipped, and its rows would no longer line up.
-        first = extracted.collection.skipped[-1]
+        first = domain.collection.skipped[-1]
         raise RootshiftError(f"{items.name}: {first.path}: {first.reason}")
-    return Features(extracted.features.numpy(), items.labels if items.is_labelled else None)
+    return Features(domain.features.numpy(), items.labels if items.is_labelled else None)

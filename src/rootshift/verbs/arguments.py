@@ -4,27 +4,52 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
-from rootshift.adaptation.model import Model
-from rootshift.adaptation.storage import load_model
+from rootshift import defaults
+from rootshift.adaptation.models.model import Model
+from rootshift.adaptation.models.storage import DESCRIPTION, WEIGHTS, load_model
+from rootshift.cache import Cache
 from rootshift.data.collection import Collection
 from rootshift.data.depth import white_level
-from rootshift.encoders.backbones import BackboneLike, build_encoder
+from rootshift.encoders.backbones import BackboneLike
 from rootshift.encoders.encoder import Encoder
+from rootshift.engine.engine import Engine, file_state
 from rootshift.errors import RootshiftError
-from rootshift.outputs import staged_file, staged_folder
+from rootshift.outputs import MANIFEST, staged_file, staged_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ModelLike: TypeAlias = Model | PathLike
 
 
-def as_model(model: ModelLike) -> Model:
-    return model if isinstance(model, Model) else load_model(Path(model))
+def engine_for(engine: Engine | None, device: str, ray: str | None = None) -> Engine:
+    """The caller's engine, or else the one that all calls with these settings share."""
+    if engine is None:
+        cache = Cache()
+        return _shared_engine(device, ray, cache.folder.absolute(), cache.limit_bytes)
+    if device != defaults.DEVICE or ray:
+        raise RootshiftError("give device and ray to the Engine, and not beside it")
+    return engine
 
 
-def encoder_for(backbone: BackboneLike, *collections: Collection, seed: int = 0) -> Encoder | None:
+@lru_cache(maxsize=2)
+def _shared_engine(device: str, ray: str | None, *cache_settings: object) -> Engine:
+    return Engine(device, ray=ray)
+
+
+def as_model(model: ModelLike, engine: Engine) -> Model:
+    """A folder is opened again only once its files have changed."""
+    if isinstance(model, Model):
+        return model
+    files = tuple(file_state(Path(model, name)) for name in (DESCRIPTION, WEIGHTS, MANIFEST))
+    return engine.keep((Path(model).absolute(), files), lambda: load_model(Path(model)))
+
+
+def encoder_for(
+    backbone: BackboneLike, engine: Engine, *collections: Collection, seed: int = 0
+) -> Encoder | None:
     """None if the collections are features already."""
     kinds = {collection.holds_features for collection in collections}
     if len(kinds) > 1:
@@ -33,7 +58,7 @@ def encoder_for(backbone: BackboneLike, *collections: Collection, seed: int = 0)
         return None
     for_shapes = any(collection.holds_shapes for collection in collections)
     white = white_level(collections)
-    return build_encoder(backbone, white_level=white, for_shapes=for_shapes, seed=seed)
+    return engine.encoder(backbone, white_level=white, for_shapes=for_shapes, seed=seed)
 
 
 def folder_if_given(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rootshift import defaults
-from rootshift.adaptation.training.settings import Training
+from rootshift.adaptation.training.training_settings import Training
 from rootshift.encoders.backbones import Backbone
 from rootshift.outputs import staged_folder
 from rootshift.results import Result

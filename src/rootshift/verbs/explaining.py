@@ -7,19 +7,21 @@ from rootshift.data.depth import white_level
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.defaults import MapMethod
 from rootshift.diagnosis.classifiers import ClassifierLike, open_user_model
+from rootshift.diagnosis.decoded import decoded_once
 from rootshift.diagnosis.detection import detect_shift
-from rootshift.diagnosis.exhibits import Exhibit, evidence_exhibits, occlusion_exhibits
-from rootshift.diagnosis.explaining import Inquiry, describe, with_roots
 from rootshift.diagnosis.explanation import Explanation
+from rootshift.diagnosis.map_examples import MapExample, evidence_examples, occlusion_examples
 from rootshift.diagnosis.mask_files import find_masks
+from rootshift.diagnosis.steps import CauseSettings, describe, with_causes
 from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import square_bands
-from rootshift.encoders.backbones import BackboneLike, build_encoder
-from rootshift.encoders.runtime import Runtime
+from rootshift.encoders.backbones import BackboneLike
+from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError, check_at_least, check_choice
-from rootshift.report.explanation import write_explanation
+from rootshift.report.explain_report import write_explanation
 from rootshift.verbs.arguments import (
     PathLike,
+    engine_for,
     folder_if_given,
     python_call,
 )
@@ -43,6 +45,7 @@ def explain(
     domain_backbone: BackboneLike = defaults.DOMAIN_BACKBONE,
     device: str = defaults.DEVICE,
     ray: str | None = None,
+    engine: Engine | None = None,
     seed: int = defaults.SEED,
     command: str | None = None,
 ) -> Explanation:
@@ -77,32 +80,38 @@ def explain(
     mask_folder = Path(masks) if masks else None
     if mask_folder:
         find_masks(mask_folder, *samples)  # Any fault in them shows before the long work.
-    runtime = Runtime.choose(device, ray=ray)
+    engine = engine_for(engine, device, ray)
 
     with folder_if_given(out, "report") as folder:
         white = white_level(samples)
-        encoder = build_encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
+        encoder = engine.encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
         if map_method == "occlusion":
-            square_bands(encoder.reading.size, square, stride)
-        inquiry = None
+            square_bands(encoder.preprocessing.size, square, stride)
+        settings = None
         if not quick:
-            inquiry = Inquiry(
-                encoder=build_encoder(backbone, white_level=white, seed=seed),
+            settings = CauseSettings(
+                encoder=engine.encoder(backbone, white_level=white, seed=seed),
                 user_model=open_user_model(classifier) if classifier else None,
                 masks=mask_folder,
                 costed=costs,
             )
-        detection = detect_shift(*samples, encoder, runtime, seed=seed)
+        sides = [encoder.preprocessing.size]
+        if settings:
+            sides += [settings.encoder.preprocessing.size, defaults.SIZE]
+        source_sample, target_sample = (
+            decoded_once(side, sides, white_level=white, full_size=not quick) for side in samples
+        )
+        detection = detect_shift(source_sample, target_sample, encoder, engine, seed=seed)
         evidence = detection.evidence
-        exhibits: tuple[Exhibit, ...] = ()
+        examples: tuple[MapExample, ...] = ()
         if evidence and maps and map_method == "occlusion":
             options = {"count": maps, "square": square, "stride": stride, "seed": seed}
-            exhibits = occlusion_exhibits(detection, evidence, encoder, runtime, **options)
+            examples = occlusion_examples(detection, evidence, encoder, engine, **options)
         elif evidence:
-            exhibits = evidence_exhibits(detection, evidence, encoder.reading, count=maps)
-        explanation = describe(source, target, detection, map_method, exhibits)
-        if inquiry:
-            explanation = with_roots(explanation, detection, inquiry, runtime, seed=seed)
+            examples = evidence_examples(detection, evidence, encoder.preprocessing, count=maps)
+        explanation = describe(source, target, detection, map_method, examples)
+        if settings:
+            explanation = with_causes(explanation, detection, settings, engine, seed=seed)
         if folder:
             write_explanation(explanation, folder, command=command)
     return explanation

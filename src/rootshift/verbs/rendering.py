@@ -12,11 +12,10 @@ from rootshift.data.collection import Skipped
 from rootshift.data.folders import CONTACT_SHEETS
 from rootshift.data.items import Item
 from rootshift.data.opening import CollectionLike, open_collection
-from rootshift.data.reading import Reading
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.data.shapes import ShapeFile
 from rootshift.defaults import UpAxis
-from rootshift.encoders.runtime import Runtime
-from rootshift.encoders.workers import map_tasks
+from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError, UnreadableItem, check_at_least
 from rootshift.outputs import staged_folder
 from rootshift.progress import progress_bar
@@ -59,14 +58,14 @@ def render(
     `out` is then a collection of shapes itself, with the same classes.
     """
     check_at_least(16, size=size)
-    shapes, reading = open_collection(shapes, name="the shapes", up=up), Reading(size)
+    shapes, preprocessing = open_collection(shapes, name="the shapes", up=up), Preprocessing(size)
     if not any(isinstance(item, ShapeFile) for item in shapes.items):
         raise RootshiftError(f"{shapes.name}: holds no shapes (OFF, OBJ, PLY, STL or GLB)")
     with staged_folder(Path(out).absolute(), "rendering") as folder:
 
         def write_views(item: Item) -> Pixels | str:
             try:
-                views = item.views(reading)
+                views = item.views(preprocessing)
             except UnreadableItem as error:
                 return str(error)
             # A list may name files anywhere; their views still go inside `out`.
@@ -82,7 +81,7 @@ def render(
         shown: dict[str, Pixels] = {}
         spacing = -(-len(shapes) // _SHAPES_ON_THE_SHEET)
         with progress_bar("Rendering", len(shapes)) as advance:
-            outcomes = map_tasks(lambda: write_views, shapes.items, Runtime.choose("cpu", ray=ray))
+            outcomes = Engine("cpu", ray=ray).map(lambda: write_views, shapes.items)
             for row, outcome in enumerate(outcomes):
                 if isinstance(outcome, str):
                     failures[row] = outcome
@@ -92,4 +91,6 @@ def render(
         shapes = shapes.skipping(failures)
         (folder / CONTACT_SHEETS).mkdir()
         contact_sheet(shown).save(folder / _SHEET)
-    return Rendering(len(shapes), reading.render.views, str(Path(out, _SHEET)), shapes.skipped)
+    return Rendering(
+        len(shapes), preprocessing.render.views, str(Path(out, _SHEET)), shapes.skipped
+    )

@@ -6,13 +6,12 @@ from pathlib import Path
 from torch import nn
 
 from rootshift import defaults
-from rootshift.adaptation.model import Model, PlainHead
+from rootshift.adaptation.models.model import Model, PlainHead
 from rootshift.aliases import Side
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.encoders.backbones import BackboneLike
-from rootshift.encoders.extraction import extract
-from rootshift.encoders.runtime import Runtime
+from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError, check_at_least, check_choice
 from rootshift.outputs import staged_folder
 from rootshift.report.pages import PAGE_SIGNATURE
@@ -22,6 +21,7 @@ from rootshift.verbs.arguments import (
     PathLike,
     as_model,
     encoder_for,
+    engine_for,
     file_if_given,
 )
 
@@ -38,6 +38,7 @@ def index(
     side: Side = "source",
     device: str = defaults.DEVICE,
     ray: str | None = None,
+    engine: Engine | None = None,
 ) -> Indexing:
     """Build an index of `gallery` in `out`, or change the one that is there.
 
@@ -54,17 +55,19 @@ def index(
     if gallery is None and not remove:
         raise RootshiftError("give a gallery to index, or paths to remove")
     gallery = None if gallery is None else open_collection(gallery, name="the gallery")
-    runtime = Runtime.choose(device, ray=ray)
+    engine = engine_for(engine, device, ray)
     with staged_folder(Path(out), "index") as folder:
         if gallery is None or is_update:
             opened = Index.open(Path(out), module=module, writable=True)
         elif model is None:
-            opened = Index.empty(_plain_model(backbone or defaults.BACKBONE, gallery, runtime))
+            opened = Index.empty(
+                Path(out), _plain_model(backbone or defaults.BACKBONE, gallery, engine)
+            )
         else:
-            opened = Index.empty(as_model(model))
+            opened = Index.empty(Path(out), as_model(model, engine))
         removed = opened.remove([remove] if isinstance(remove, str) else remove)
         if gallery:
-            gallery, embedding = opened.model.embed(gallery, side, runtime)
+            gallery, embedding = opened.model.embed(gallery, side, engine)
             opened.add(gallery, embedding)
         opened.write(folder)
     return Indexing(
@@ -92,24 +95,27 @@ def search(
     side: Side = "target",
     device: str = defaults.DEVICE,
     ray: str | None = None,
+    engine: Engine | None = None,
 ) -> Search:
     """The `k` nearest gallery items for each query. `html` shows them side by side."""
     check_choice("side", side, Side)
     check_at_least(1, k=k)
     index = index if isinstance(index, Index) else open_index(index)
     queries = open_collection(queries, name="the queries")
-    runtime = Runtime.choose(device, ray=ray)
+    engine = engine_for(engine, device, ray)
     with file_if_given(html, PAGE_SIGNATURE) as file:
-        queries, embedding = index.model.embed(queries, side, runtime)
+        queries, embedding = index.model.embed(queries, side, engine)
         found = index.search(queries, embedding, k)
         if file:
-            from rootshift.report.retrieval import write_search  # Plotting is slow to import.
+            from rootshift.report.retrieval_report import (
+                write_search,  # Plotting is slow to import.
+            )
 
-            write_search(found, index.model.reading, file)
+            write_search(found, queries, index.model.preprocessing, file)
     return found
 
 
-def _plain_model(backbone: BackboneLike, gallery: Collection, runtime: Runtime) -> Model:
-    encoder = encoder_for(backbone, gallery)
-    example = encoder.probe() if encoder else extract(gallery.select([0]), None, runtime).features
+def _plain_model(backbone: BackboneLike, gallery: Collection, engine: Engine) -> Model:
+    encoder = encoder_for(backbone, engine, gallery)
+    example = encoder.probe() if encoder else engine.read(gallery.select([0]), None).features
     return Model("backbone", (), example.shape[1], encoder, PlainHead())

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rootshift.adaptation.levels.settings import Levels
-from rootshift.data.reading import Reading
+from rootshift.adaptation.levels.levels_settings import Levels
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.domainness.evidence import Scorer, pool_evidence
 from rootshift.domainness.local_features import IMAGE_SIZE, LocalFeatures
 from rootshift.domainness.occlusion import Occlusion
@@ -68,15 +68,15 @@ class LevelFeatures(Extractor):
         }
 
     @property
-    def reading(self) -> Reading:
-        return replace(self.backbone.reading, size=_DECODED_SIZE)
+    def preprocessing(self) -> Preprocessing:
+        return replace(self.backbone.preprocessing, size=_DECODED_SIZE)
 
     def forward(self, pixels: Tensor) -> Tensor:
         if pixels.shape[1] != 1:
             raise RootshiftError("the levels method takes images, not shapes")
         images = pixels[:, 0].permute(0, 3, 1, 2).float()
         whole_encoder = self.finetuned or self.backbone
-        whole = whole_encoder(_resized(images, whole_encoder.reading.size))
+        whole = whole_encoder(_resized(images, whole_encoder.preprocessing.size))
         if self.levels.patches == "crops":
             patches = self._crops(images)
         else:
@@ -104,11 +104,13 @@ class LevelFeatures(Extractor):
                     image[:, y : y + length, x : x + length] for y, x in corners.int().tolist()
                 ]
                 for block in torch.stack(crops).split(_CROPS_AT_ONCE):
-                    features.append(self.backbone(_resized(block, self.backbone.reading.size)))
+                    features.append(
+                        self.backbone(_resized(block, self.backbone.preprocessing.size))
+                    )
         return torch.cat(features).unflatten(0, (len(images), len(SCALES), PATCHES))
 
     def _maps(self, images: Tensor) -> Tensor:
-        pixels = _resized(images, self.domain.reading.size)
+        pixels = _resized(images, self.domain.preprocessing.size)
         if self.scorer is None:
             maps = [self._occlusion(image[0].cpu().numpy()) for image in pixels]
             return torch.from_numpy(np.stack(maps)).to(images.device)
@@ -130,7 +132,7 @@ class LevelFeatures(Extractor):
 
 def shared_size_for(backbone: Encoder) -> int:
     """Convolutions take any size, and at twice theirs a 32 px patch covers a few cells."""
-    return _DECODED_SIZE if backbone.has_batch_norm else backbone.reading.size
+    return _DECODED_SIZE if backbone.has_batch_norm else backbone.preprocessing.size
 
 
 def last_grid(backbone: Encoder, pixels: Tensor) -> Tensor:

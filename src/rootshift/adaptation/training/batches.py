@@ -11,12 +11,12 @@ from torch import Tensor
 
 from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.training.augmentation import augment
-from rootshift.adaptation.training.settings import Schedule
+from rootshift.adaptation.training.training_settings import Schedule
 from rootshift.aliases import Integers, Side
 from rootshift.data.items import Item
 from rootshift.encoders.encoder import Encoder, Extractor
-from rootshift.encoders.extraction import Extracted, extract
-from rootshift.encoders.workers import map_on_threads
+from rootshift.engine.domain import Domain
+from rootshift.engine.threads import map_on_threads
 from rootshift.errors import RootshiftError
 from rootshift.progress import progress_bar
 
@@ -30,7 +30,7 @@ _DECODED_AT_ONCE = 64
 class Batch(NamedTuple):
     inputs: Tensor  # [items, views, ...]: the source's items, then the target's
     labels: Tensor  # [size]
-    target_rows: Tensor  # [size], places in the problem's target
+    target_rows: Tensor  # [size], rows of the problem's target
 
 
 class Batches(ABC):
@@ -44,46 +44,46 @@ class Batches(ABC):
         self.rows: dict[Side, Tensor] = {}
         self._stores: dict[Side, Tensor] = {}
         self.notes: list[str] = []
-        sides: dict[Side, Extracted] = {"source": problem.source}
+        sides: dict[Side, Domain] = {"source": problem.source}
         if uses_target:
             sides["target"] = problem.target
-        for side, extracted in sides.items():
-            count = len(extracted.collection)
-            fitting = MOST_BYTES_A_SIDE // self._load(extracted.select(np.arange(1))).nbytes
+        for side, domain in sides.items():
+            count = len(domain.collection)
+            fitting = MOST_BYTES_A_SIDE // self._load(domain.select(np.arange(1))).nbytes
             rows = self._sample(side, count, min(fitting, self.most_items))
             if len(rows) < count:
                 self.notes.append(f"Training drew on {len(rows):,} of {count:,} {side} items.")
-            self.rows[side] = torch.from_numpy(rows).to(problem.runtime.device)
-            self._stores[side] = self._load(extracted.select(rows)).to(problem.runtime.device)
+            self.rows[side] = torch.from_numpy(rows).to(problem.engine.runtime.device)
+            self._stores[side] = self._load(domain.select(rows)).to(problem.engine.runtime.device)
         if len({store.shape[1:] for store in self._stores.values()}) > 1:
             raise RootshiftError("training the backbone needs as many views on both sides")
-        self.labels = problem.labels.to(problem.runtime.device)[self.rows["source"]]
+        self.labels = problem.source.labels.to(problem.engine.runtime.device)[self.rows["source"]]
 
     def draw(self, size: int, generator: torch.Generator) -> Batch:
-        places = {
-            side: self._places(len(store), size, generator).to(store.device)
+        drawn = {
+            side: self._draw_rows(len(store), size, generator).to(store.device)
             for side, store in self._stores.items()
         }
-        stored = torch.cat([self._stores[side][at] for side, at in places.items()])
-        rows = torch.cat([self.rows[side][at] for side, at in places.items()])
-        return Batch(self._vary(stored, generator), self.labels[places["source"]], rows[size:])
+        stored = torch.cat([self._stores[side][rows] for side, rows in drawn.items()])
+        rows = torch.cat([self.rows[side][rows] for side, rows in drawn.items()])
+        return Batch(self._vary(stored, generator), self.labels[drawn["source"]], rows[size:])
 
     def unchanged(self, side: Side, size: int) -> Iterator[Tensor]:
         """The inputs of `rows[side]` in order, without augmentation."""
         return (self._vary(stored, None) for stored in self._stores[side].split(size))
 
-    def _places(self, count: int, size: int, generator: torch.Generator) -> Tensor:
+    def _draw_rows(self, count: int, size: int, generator: torch.Generator) -> Tensor:
         return torch.randint(count, (size,), generator=generator)
 
     def _sample(self, side: Side, count: int, most: int) -> Integers:
         order = np.random.default_rng(self._problem.seed).permutation(count)
         if side == "source":  # One item of each class comes first, so that none is lost.
-            firsts = np.unique(self._problem.labels.numpy()[order], return_index=True)[1]
+            firsts = np.unique(self._problem.source.labels.numpy()[order], return_index=True)[1]
             order = np.concatenate([order[firsts], np.delete(order, firsts)])
         return np.sort(order[:most])
 
     @abstractmethod
-    def _load(self, extracted: Extracted) -> Tensor: ...
+    def _load(self, domain: Domain) -> Tensor: ...
 
     @abstractmethod
     def _vary(self, stored: Tensor, generator: torch.Generator | None) -> Tensor: ...
@@ -96,20 +96,20 @@ class PixelBatches(Batches):
         self._encoder = encoder
         super().__init__(problem, start=0, uses_target=uses_target)
 
-    def _load(self, extracted: Extracted) -> Tensor:
-        items, reading = extracted.collection.items, self._encoder.reading
-        shape = items[0].views(reading).shape
+    def _load(self, domain: Domain) -> Tensor:
+        items, preprocessing = domain.collection.items, self._encoder.preprocessing
+        shape = items[0].views(preprocessing).shape
         pixels = np.empty((len(items), *shape), np.uint8)
 
         def decode(start: int) -> int:
             block: tuple[Item, ...] = items[start : start + _DECODED_AT_ONCE]
             for row, item in enumerate(block, start):
-                if (views := item.views(reading)).shape != shape:
+                if (views := item.views(preprocessing)).shape != shape:
                     raise RootshiftError(f"{item.name}: has {len(views)} views, not {shape[0]}")
                 pixels[row] = views
             return len(block)
 
-        with progress_bar(f"Decoding {extracted.collection.name}", len(items)) as advance:
+        with progress_bar(f"Decoding {domain.collection.name}", len(items)) as advance:
             for count in map_on_threads(decode, range(0, len(items), _DECODED_AT_ONCE)):
                 advance(count)
         return torch.from_numpy(pixels)
@@ -128,17 +128,15 @@ class ActivationBatches(Batches):
         self._encoder = encoder
         super().__init__(problem, start, uses_target=uses_target)
 
-    def _load(self, extracted: Extracted) -> Tensor:
+    def _load(self, domain: Domain) -> Tensor:
         if self._encoder is None:
-            return extracted.features[:, None, None]  # [items, variants, views, width]
+            return domain.features[:, None, None]  # [items, variants, views, width]
         is_pooled = self.start == len(self._encoder.stages)
         variants = [
-            extracted.features[:, None]
+            domain.features[:, None]
             if is_pooled and not variant
-            else extract(
-                extracted.collection,
-                _FrozenStages(self._encoder, self.start, variant),
-                self._problem.runtime,
+            else self._problem.engine.read(
+                domain.collection, _FrozenStages(self._encoder, self.start, variant)
             ).features
             for variant in range(_VARIANTS)
         ]

@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from rootshift.adaptation.model import answer_in_blocks
-from rootshift.adaptation.refine import Refinement
+from rootshift.adaptation.models.model import answer_in_blocks
+from rootshift.adaptation.refine.refinement import Refinement
 
 
 def teacher_beliefs(teacher: Refinement, target: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from rootshift.diagnosis.causes.comparison import (
     typical,
 )
 from rootshift.diagnosis.causes.imaging import as_pixels, grey, in_batches
-from rootshift.diagnosis.causes.records import Sample, Simulation, Suspect
+from rootshift.diagnosis.causes.records import CandidateCause, Sample, Simulation
 
 SIGMAS = (0, 0.5, 0.8, 1.2, 1.8, 2.7, 4, 6, 9)  # px
 LEAST_SIGMA = 0.55  # resampling a file to another size stays below this
@@ -37,7 +37,7 @@ class Blur(Simulation):
         return f"v2.RandomApply([{blur}], p=0.7)"
 
 
-def find_blur(source: Sample, target: Sample) -> Suspect | None:
+def find_blur(source: Sample, target: Sample) -> CandidateCause | None:
     softness = Measure(edge_softness(source.pixels), edge_softness(target.pixels))
     if not softness.differs():
         return None
@@ -54,7 +54,7 @@ def find_blur(source: Sample, target: Sample) -> Suspect | None:
     word = "blurrier" if side == "source" else "sharper"
     direction = f"the target is {word}, by a blur of about {sigma:.1f} px in 224"
     cause = measured_cause("blur", direction, softness, (source, target), Blur(side, sigmas))
-    return Suspect(cause, is_slight=sigma < SLIGHT_SIGMA)
+    return CandidateCause(cause, is_slight=sigma < SLIGHT_SIGMA)
 
 
 def edge_softness(pixels: Pixels) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -40,7 +41,7 @@ class Measure:
         by_ranks = stats.mannwhitneyu(self.source, self.target).pvalue
         return bool(min(by_ranks, self._gap().pvalue) < FALSE_ALARM_RATE)
 
-    def _gap(self) -> stats._stats_py.KstestResult:
+    def _gap(self) -> Any:
         return stats.ks_2samp(self.source, self.target, method="asymp")
 
 

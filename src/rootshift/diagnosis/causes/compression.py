@@ -11,7 +11,7 @@ from scipy.fft import dctn
 from rootshift.aliases import Flags, Floats, Pixels
 from rootshift.diagnosis.causes.comparison import LEVELS, Measure, deal, measured_cause
 from rootshift.diagnosis.causes.imaging import LUMA
-from rootshift.diagnosis.causes.records import Sample, Simulation, Suspect
+from rootshift.diagnosis.causes.records import CandidateCause, Sample, Simulation
 
 BLOCK = 8
 CLEAN = 70  # from this quality up, the loss is too faint to count as a difference
@@ -41,7 +41,7 @@ class Compression(Simulation):
         return f"v2.RandomApply([v2.JPEG(({int(self.qualities.min())}, 90))], p=0.7)"
 
 
-def find_compression(source: Sample, target: Sample) -> Suspect | None:
+def find_compression(source: Sample, target: Sample) -> CandidateCause | None:
     loss = Measure(CLEAN - jpeg_quality(source.details), CLEAN - jpeg_quality(target.details))
     if not loss.differs():
         return None
@@ -58,7 +58,7 @@ def find_compression(source: Sample, target: Sample) -> Suspect | None:
     )
     simulation = Compression(side, qualities, (width, height))
     cause = measured_cause("compression", direction, loss, (source, target), simulation)
-    return Suspect(cause, is_slight=quality > SLIGHT_QUALITY)
+    return CandidateCause(cause, is_slight=quality > SLIGHT_QUALITY)
 
 
 def jpeg_quality(details: Pixels) -> Floats:

@@ -16,7 +16,7 @@ from rootshift.diagnosis.causes.comparison import (
     typical,
 )
 from rootshift.diagnosis.causes.imaging import as_pixels, grey, in_batches
-from rootshift.diagnosis.causes.records import Sample, Simulation, Suspect
+from rootshift.diagnosis.causes.records import CandidateCause, Sample, Simulation
 
 SIGMAS = (0, 1, 2, 4, 8, 16, 32, 64)  # grey levels
 LEAST_SIGMA = 1.5
@@ -42,7 +42,9 @@ class Noise(Simulation):
         return f"v2.RandomApply([v2.GaussianNoise(sigma={typical(self.sigmas) / 255:.3f})], p=0.5)"
 
 
-def find_noise(source: Sample, target: Sample, random: np.random.Generator) -> Suspect | None:
+def find_noise(
+    source: Sample, target: Sample, random: np.random.Generator
+) -> CandidateCause | None:
     floor = Measure(noise_floor(source.pixels), noise_floor(target.pixels))
     if not floor.differs():
         return None
@@ -63,7 +65,7 @@ def find_noise(source: Sample, target: Sample, random: np.random.Generator) -> S
     direction = f"the target is {word}, by about {sigma:.0f} grey levels in 255"
     simulation = Noise(side, sigmas, colored)
     cause = measured_cause("noise", direction, floor, (source, target), simulation)
-    return Suspect(cause, is_slight=sigma < SLIGHT_SIGMA)
+    return CandidateCause(cause, is_slight=sigma < SLIGHT_SIGMA)
 
 
 def noise_floor(pixels: Pixels) -> Floats:

@@ -10,7 +10,7 @@ from rootshift.aliases import Flags, Floats, Pixels
 from rootshift.diagnosis.causes.comparison import Measure, measured_cause
 from rootshift.diagnosis.causes.imaging import as_pixels
 from rootshift.diagnosis.causes.overlay import Marking
-from rootshift.diagnosis.causes.records import Sample, Simulation, Suspect
+from rootshift.diagnosis.causes.records import CandidateCause, Sample, Simulation
 
 LEAST_RATIO = 1.07
 SLIGHT_RATIO = 1.1
@@ -41,7 +41,7 @@ class Zoom(Simulation):
         return f"v2.RandomAffine(degrees=0, scale=({low:.2f}, {high:.2f}))"
 
 
-def find_object_size(source: Sample, target: Sample) -> Suspect | None:
+def find_object_size(source: Sample, target: Sample) -> CandidateCause | None:
     size = Measure(object_extent(source.masks), object_extent(target.masks))
     if not size.differs():
         return None
@@ -52,10 +52,10 @@ def find_object_size(source: Sample, target: Sample) -> Suspect | None:
     cause = measured_cause(
         "object_size", _direction(scale), size, (source, target), Zoom("source", scale)
     )
-    return Suspect(cause, is_slight=ratio < SLIGHT_RATIO)
+    return CandidateCause(cause, is_slight=ratio < SLIGHT_RATIO)
 
 
-def as_padding(marking: Marking) -> Suspect | None:
+def as_padding(marking: Marking) -> CandidateCause | None:
     """Restate a very wide border as what it mostly does: make everything smaller."""
     border = marking.cause
     if marking.picture_scale > PADDED or border.simulation is None:
@@ -69,7 +69,7 @@ def as_padding(marking: Marking) -> Suspect | None:
         simulation=Zoom("source", scale),
         symptoms=(border.direction,),
     )
-    return Suspect(padding)
+    return CandidateCause(padding)
 
 
 def _direction(scale: float) -> str:

@@ -11,11 +11,11 @@ from rootshift.diagnosis.causes.blur import find_blur
 from rootshift.diagnosis.causes.class_mix import find_class_mix
 from rootshift.diagnosis.causes.comparison import measured_cause
 from rootshift.diagnosis.causes.compression import find_compression
-from rootshift.diagnosis.causes.folding import fold_side_effects, plain_symptoms
 from rootshift.diagnosis.causes.noise import find_noise
 from rootshift.diagnosis.causes.object_size import as_padding, find_object_size
 from rootshift.diagnosis.causes.overlay import find_fixed_overlay
-from rootshift.diagnosis.causes.records import Cause, Findings, Sample, Suspect
+from rootshift.diagnosis.causes.records import CandidateCause, Cause, Findings, Sample
+from rootshift.diagnosis.causes.side_effects import merge_side_effects, plain_symptoms
 from rootshift.diagnosis.causes.stamp import find_moving_stamp
 from rootshift.diagnosis.causes.swatches import take_swatches
 from rootshift.diagnosis.causes.tone import explain_tones
@@ -84,13 +84,13 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
     size = padding or find_object_size(source, target)
     compression = find_compression(source, target)
     found = (
-        Suspect(marking.cause) if marking and not padding else None,
+        CandidateCause(marking.cause) if marking and not padding else None,
         compression,
         find_noise(source, target, random),
         find_blur(source, target),
         size,
     )
-    suspects = [suspect for suspect in found if suspect]
+    candidates = [candidate for candidate in found if candidate]
 
     swatches = (
         take_swatches(source, hidden["source"], random),
@@ -100,12 +100,12 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
     for retouch, measure in tones.retouches:
         name = retouch.curve.cause
         cause = measured_cause(name, retouch.direction(), measure, sides, retouch)
-        suspects.append(Suspect(cause, retouch.is_slight()))
+        candidates.append(CandidateCause(cause, retouch.is_slight()))
     if tones.background:
         backdrops = Backdrops("source", sides[1].pixels, sides[1].masks)
         direction = describe_backgrounds(*swatches)
         cause = measured_cause("background", direction, tones.background, sides, backdrops)
         # Moving the camera changes which part of the background is seen.
         is_slight = size is not None and size.cause.effect > cause.effect
-        suspects.append(Suspect(cause, is_slight))
-    return fold_side_effects(suspects, plain_symptoms(*swatches))
+        candidates.append(CandidateCause(cause, is_slight))
+    return merge_side_effects(candidates, plain_symptoms(*swatches))

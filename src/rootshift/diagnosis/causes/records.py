@@ -79,7 +79,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Suspect:
+class CandidateCause:
     """A difference that is real, but may yet turn out to be a side effect of another."""
 
     cause: Cause

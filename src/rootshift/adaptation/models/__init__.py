@@ -1,0 +1,1 @@
+"""The model that every method returns: answering, saving and exporting."""

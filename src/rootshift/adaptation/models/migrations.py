@@ -1,0 +1,22 @@
+"""Bringing a model of an earlier format up to the present one, in memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def migrate(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Format 1 also lacks the `shared_size` of `levels`, which takes the encoder to work out."""
+    if description["format"] < 3:
+        _to_format_3(description, tensors)
+
+
+def _to_format_3(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    description["parts"] = None
+    for encoder in description["encoders"]:
+        encoder["preprocessing"] = encoder.pop("reading")
+    for name in [name for name in tensors if name.startswith("head.") and "sharpness" in name]:
+        tensors[name.replace("sharpness", "inverse_temperature")] = tensors.pop(name)
+    if "head.temperature" in tensors:
+        tensors.setdefault("head.ceiling", torch.ones(()))

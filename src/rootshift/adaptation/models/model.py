@@ -1,0 +1,131 @@
+"""What every method returns, so that prediction, search, saving and export are written once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rootshift.adaptation.models.head import Answers, Head
+from rootshift.aliases import Side
+from rootshift.data.collection import Collection, Skipped
+from rootshift.data.preprocessing import Preprocessing
+from rootshift.encoders.encoder import Extractor
+from rootshift.engine.domain import Domain
+from rootshift.engine.engine import Engine
+from rootshift.errors import RootshiftError
+from rootshift.results import Result
+
+_ROWS_AT_ONCE = 1024
+
+
+class Decisions(NamedTuple):
+    confidences: Tensor  # [items]
+    class_indices: Tensor  # [items]
+    unfamiliar: Tensor  # [items]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str
+    confidence: float
+    unfamiliar: bool  # It looks like none of the known classes.
+
+
+@dataclass(frozen=True)
+class Predictions(Result):
+    predictions: tuple[Prediction, ...]
+    skipped: tuple[Skipped, ...]
+
+    @property
+    def labels(self) -> list[str]:
+        return [prediction.label for prediction in self.predictions]
+
+    @property
+    def headline(self) -> str:
+        unfamiliar = sum(prediction.unfamiliar for prediction in self.predictions)
+        return (
+            f"Predicted {len(self.predictions):,} items; {unfamiliar:,} look like no known class."
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [vars(prediction).copy() for prediction in self.predictions]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What `adapt` fits and `load_model` opens. Pass it to `predict`, `index` or `export`."""
+
+    method: str
+    classes: tuple[str, ...]  # Empty for a plain backbone.
+    feature_width: int
+    extractor: Extractor | None = field(repr=False)  # None if fitted on the user's own features.
+    head: Head = field(repr=False)
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        return self.extractor.preprocessing if self.extractor else None
+
+    def predict(self, collection: Collection, side: Side, engine: Engine) -> Predictions:
+        if not self.classes:
+            raise RootshiftError("a plain backbone has no classes; make a model with adapt")
+        domain = self.read(collection, engine)
+        return self.predictions(domain.collection, decide(self.head, domain.features, side))
+
+    def embed(
+        self, collection: Collection, side: Side, engine: Engine
+    ) -> tuple[Collection, Tensor]:
+        """The items that could be read, and their search embedding."""
+        domain = self.read(collection, engine)
+        return domain.collection, embed(self.head, domain.features, side)
+
+    def read(self, collection: Collection, engine: Engine) -> Domain:
+        domain = engine.read(collection, self.extractor)
+        if domain.features.shape[1] != self.feature_width:
+            raise RootshiftError(
+                f"{collection.name}: has {domain.features.shape[1]} features an item, "
+                f"but the model takes {self.feature_width}"
+            )
+        return domain
+
+    def predictions(self, collection: Collection, decisions: Decisions) -> Predictions:
+        columns = (column.tolist() for column in decisions)
+        predictions = (
+            Prediction(item.name, self.classes[index], round(confidence, 4), bool(unfamiliar))
+            for item, confidence, index, unfamiliar in zip(collection.items, *columns, strict=True)
+        )
+        return Predictions(tuple(predictions), collection.skipped)
+
+
+class PlainHead(Head):
+    """No classes: the embedding is the features, at unit length."""
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def forward(self, features: Tensor, side: Side) -> Answers:
+        familiar = features.new_zeros(len(features), dtype=torch.bool)
+        return Answers(features[:, :0], F.normalize(features, dim=1), familiar)
+
+
+def answer_in_blocks(head: Head, features: Tensor, side: Side) -> Answers:
+    return Answers(*map(torch.cat, zip(*_blocks(head, features, side), strict=True)))
+
+
+def decide(head: Head, features: Tensor, side: Side) -> Decisions:
+    """Only the best class of each item, so that memory does not grow with the classes."""
+    blocks = [(*a.probabilities.max(dim=1), a.unfamiliar) for a in _blocks(head, features, side)]
+    return Decisions(*map(torch.cat, zip(*blocks, strict=True)))
+
+
+def embed(head: Head, features: Tensor, side: Side) -> Tensor:
+    return torch.cat([answers.embedding for answers in _blocks(head, features, side)])
+
+
+@torch.no_grad()
+def _blocks(head: Head, features: Tensor, side: Side) -> Iterator[Answers]:
+    for block in features.split(_ROWS_AT_ONCE):
+        yield head(block.float(), side)

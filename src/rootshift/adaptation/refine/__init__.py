@@ -1,0 +1,1 @@
+"""The `none` and `refine` methods, which fit a classifier to frozen features."""

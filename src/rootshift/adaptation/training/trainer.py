@@ -1,0 +1,194 @@
+"""Training on a `Problem`: a source of batches, a list of loss terms, and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from rootshift.adaptation.problem import Problem
+from rootshift.adaptation.training.batches import Batches
+from rootshift.adaptation.training.losses import Outputs
+from rootshift.adaptation.training.training_settings import Schedule
+from rootshift.aliases import Side
+from rootshift.cache import cache_key
+from rootshift.encoders.encoder import Encoder, weights_digest
+from rootshift.learning.loop import Diverged, train
+
+CHECKPOINT_SECONDS = 60.0
+_MOMENTUM = 0.9
+_SGD_DECAY = 5e-4
+_WARM_UP = 0.1
+_COOL_DOWN = 0.3
+
+
+class Learner(nn.Module):
+    """The stages of an encoder from `start` on, and a classifier of their pooled features.
+
+    In training, a vision transformer sees a random `patch_share` of each image's patches.
+    """
+
+    def __init__(
+        self, encoder: Encoder | None, start: int, classifier: nn.Module, *, patch_share: float = 1
+    ) -> None:
+        super().__init__()
+        self.patch_share = patch_share
+        self.encoder, self.start, self.classifier = encoder, start, classifier
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        if self.encoder is None:
+            return []
+        trained = nn.ModuleList(self.encoder.stages[self.start :]) if self.start else self.encoder
+        return list(trained.parameters())
+
+    def features(self, inputs: Tensor) -> Tensor:
+        if self.encoder is None:
+            return inputs.flatten(1)
+        if not (self.training and self.patch_share < 1 and self.encoder.has_patch_tokens):
+            return self.encoder.run(inputs, self.start)
+        tokens = inputs if self.start else self.encoder.run(inputs, stop=1)  # [n, views, tokens, C]
+        prefix = cast(int, self.encoder.network.num_prefix_tokens)
+        return self.encoder.run(_drop_patches(tokens, prefix, self.patch_share), max(self.start, 1))
+
+
+def _drop_patches(tokens: Tensor, prefix: int, share: float) -> Tensor:
+    """Keep the first `prefix` of `[items, views, tokens, C]`, and a random `share` of the rest."""
+    images = tokens.flatten(0, 1)
+    draws = torch.rand(images.shape[:2], device=tokens.device)
+    draws[:, :prefix] = torch.arange(-prefix, 0, device=tokens.device)
+    kept = draws.argsort(dim=1)[:, : prefix + round(share * (draws.shape[1] - prefix))]
+    rows = torch.arange(len(images), device=tokens.device)[:, None]
+    return images[rows, kept].unflatten(0, tokens.shape[:2])
+
+
+class Trainer:
+    """Each step is seeded by its number, so a run that resumes ends as an unbroken one does."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        learner: Learner,
+        terms: Sequence[nn.Module],
+        batches: Batches,
+        schedule: Schedule,
+    ) -> None:
+        self._problem, self.batches, self.schedule = problem, batches, schedule
+        self.learner, self._terms = learner, nn.ModuleList(terms)
+        self._state = nn.ModuleList([learner, self._terms])
+        self._state.to(problem.engine.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if learner.encoder:
+            learner.encoder.choose_attention(problem.engine.runtime)
+        self._optimiser = self._make_optimiser()
+
+    def run(self, *, identity: object, before_step: Callable[[int], None] | None = None) -> None:
+        """Train. `identity` is whatever sets the terms apart besides their state."""
+        problem, cache = self._problem, self._problem.engine.cache
+        data = problem.source.digests, problem.source.labels.tolist(), problem.target.digests
+        key = cache_key(weights_digest(self._state), self.schedule, identity, data, problem.seed)
+        steps = range(self._resume(cache.get(key)), self.schedule.steps)
+        saved_at = time.monotonic()
+
+        def loss_at(step: int) -> Tensor:
+            if before_step:
+                before_step(step)
+            return self.loss_at(step)
+
+        def save_if_due(done: int) -> None:
+            nonlocal saved_at
+            if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                cache.put(key, self._checkpoint(done))
+                saved_at = time.monotonic()
+
+        device = problem.engine.runtime.device
+        devices = [] if device.type == "cpu" else [device]
+        try:
+            with torch.random.fork_rng(devices, device_type=device.type):
+                train(loss_at, self.scheduler(steps), steps, title="Training", on_check=save_if_due)
+        except Diverged:
+            cache.discard(key)
+            raise
+        cache.discard(key)
+        self.learner.eval()
+
+    def scheduler(self, steps: range) -> LambdaLR:
+        total = self.schedule.steps
+        return LambdaLR(self._optimiser, lambda n: self._rate_factor((steps.start + n) / total))
+
+    def loss_at(self, step: int) -> Tensor:
+        seed = int(np.random.SeedSequence([self._problem.seed, step]).generate_state(1)[0])
+        generator = torch.manual_seed(seed)  # The global one, which dropout draws from too.
+        size = self.schedule.batch_size
+        batch = self.batches.draw(size, generator)
+        if not self.learner.training:
+            self.learner.train()
+        with self._problem.engine.runtime.autocast():
+            features = self.learner.features(batch.inputs)
+        embedding, logits = self.learner.classifier(features.float())
+        outputs = Outputs(
+            *(embedding[:size], embedding[size:], logits[:size], logits[size:]),
+            batch.labels,
+            batch.target_rows,
+            step / self.schedule.steps,
+        )
+        return torch.stack([term(outputs) for term in self._terms]).sum()
+
+    @torch.no_grad()
+    def features(self, side: Side) -> Tensor:
+        """The present features of the items that training draws on, without augmentation."""
+        self.learner.eval()
+        inputs = self.batches.unchanged(side, 2 * self.schedule.batch_size)
+        with self._problem.engine.runtime.autocast():
+            features = torch.cat([self.learner.features(batch).float() for batch in inputs])
+        if not features.isfinite().all():
+            raise Diverged("the features are not finite")
+        return features.cpu()
+
+    def _make_optimiser(self) -> torch.optim.Optimizer:
+        schedule, backbone = self.schedule, self.learner.backbone_parameters()
+        self.learner.requires_grad_(False).eval()
+        head = [*self.learner.classifier.parameters(), *self._terms.parameters()]
+        groups: list[dict[str, Any]] = [
+            {"params": [p.requires_grad_() for p in parameters], "lr": rate}
+            for parameters, rate in ((backbone, schedule.backbone_rate), (head, schedule.head_rate))
+            if parameters
+        ]
+        if schedule.optimiser == "sgd":
+            return torch.optim.SGD(groups, momentum=_MOMENTUM, weight_decay=_SGD_DECAY, fused=True)
+        return torch.optim.AdamW(groups, fused=True)
+
+    def _rate_factor(self, progress: float) -> float:
+        if self.schedule.optimiser == "sgd":
+            # The decay of DANN and CDAN, brought to rest because the last step is the result.
+            return (1 + 10 * progress) ** -0.75 * min((1 - progress) / _COOL_DOWN, 1)
+        return min(progress / _WARM_UP + 0.01, 1) * (1 + math.cos(math.pi * progress)) / 2
+
+    def _checkpoint(self, done: int) -> Any:
+        tensors = {f"state.{name}": t for name, t in self._state.state_dict().items()}
+        for index, moments in self._optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser.{index}.{name}": t for name, t in moments.items()}
+        tensors = {name: t.cpu().contiguous().clone() for name, t in tensors.items()}
+        encoded = safetensors.torch.save({**tensors, "done": torch.tensor(done)})
+        return np.frombuffer(encoded, np.uint8)
+
+    def _resume(self, checkpoint: Any) -> int:
+        """Take up a checkpoint, if there is one, and return the number of steps done."""
+        if checkpoint is None:
+            return 0
+        tensors = safetensors.torch.load(checkpoint.tobytes())
+        done = int(tensors.pop("done"))
+        self._state.load_state_dict(
+            {n: tensors.pop(f"state.{n}") for n in self._state.state_dict()}
+        )
+        parameters = [p for group in self._optimiser.param_groups for p in group["params"]]
+        for name, moment in tensors.items():
+            _, index, kind = name.split(".")
+            parameter = parameters[int(index)]
+            # Fused optimisers need each moment in its parameter's memory layout.
+            like = torch.empty_like(parameter).copy_(moment) if moment.ndim else moment
+            self._optimiser.state[parameter][kind] = like.to(parameter.device)
+        return done

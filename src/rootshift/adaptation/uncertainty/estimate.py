@@ -1,0 +1,80 @@
+"""Accuracy on the target, estimated without its labels.
+
+Any model's predictions are scored against a reference: beliefs about each target item's class.
+The estimate assumes that every item belongs to one of the source's classes.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_MARGIN = 0.06  # Of a reliable estimate, sampling noise apart.
+_STANDARD_ERRORS = 1.645
+# Where the reference is not reliable, whole clusters may have the wrong class. The truth is then
+# typically this share of what the reference gives, and seldom under the second share.
+_TYPICAL_SHARE, _LEAST_SHARE = 0.85, 0.25
+_UNRELIABLE_MARGIN = 0.15
+
+
+@dataclass(frozen=True)
+class AccuracyEstimate:
+    accuracy: float  # No more than a guess, unless it is `reliable`.
+    low: float
+    high: float
+    reliable: bool
+
+
+@dataclass(frozen=True)
+class Estimates:
+    before: AccuracyEstimate  # Of the source-only model.
+    after: AccuracyEstimate
+
+
+@dataclass(frozen=True)
+class Reference:
+    rows: Tensor  # [sample], in the target
+    beliefs: Tensor  # [sample, classes], each row sums to 1
+    reliable: bool
+
+    def hits(self, guesses: Tensor) -> Tensor:
+        """``[sample, classes]``: the chance that an item is of a class and is guessed as such."""
+        return self.beliefs * (guesses[:, None] == torch.arange(self.beliefs.shape[1]))
+
+    def estimate(self, guesses: Tensor) -> AccuracyEstimate:
+        """Of any model's class index for each of `rows`; -1 is certainly wrong."""
+        accuracy, items = min(float(self.hits(guesses).sum(dim=1).mean()), 1.0), len(guesses)
+        # One imagined hit and one miss keep the range open around an estimate of 0 or 1.
+        rate = (accuracy * items + 1) / (items + 2)
+        noise = _STANDARD_ERRORS * math.sqrt(rate * (1 - rate) / (items + 2))
+        if self.reliable:
+            margin = math.hypot(noise, _MARGIN)
+            low, high = accuracy - margin, accuracy + margin
+        else:
+            # Wherever a model contradicts a reference that may be wrong, it may be right.
+            disputed = float((guesses != self.beliefs.argmax(dim=1)).float().mean())
+            low = _LEAST_SHARE * accuracy - noise
+            high = accuracy + math.hypot(noise, _UNRELIABLE_MARGIN) + disputed
+            accuracy *= _TYPICAL_SHARE
+        return AccuracyEstimate(accuracy, max(low, 0.0), min(high, 1.0), self.reliable)
+
+
+def estimate_accuracy(predicted: Tensor, *references: Reference) -> AccuracyEstimate:
+    """`predicted` is any model's class index for each item of the whole target.
+
+    Several estimates are averaged: frozen features run low for a trained network, and its own
+    features run high.
+    """
+    estimates = [reference.estimate(predicted[reference.rows]) for reference in references]
+    return AccuracyEstimate(
+        sum(estimate.accuracy for estimate in estimates) / len(estimates),
+        min(estimate.low for estimate in estimates),
+        max(estimate.high for estimate in estimates),
+        all(estimate.reliable for estimate in estimates),
+    )
+
+
+def class_accuracy(predicted: Tensor, reference: Reference) -> Tensor:
+    """``[classes]``: the estimated share of each class's items that `predicted` gets right."""
+    return reference.hits(predicted[reference.rows]).sum(dim=0) / reference.beliefs.sum(dim=0)

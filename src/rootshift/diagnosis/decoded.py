@@ -1,0 +1,82 @@
+"""Decoding each sampled image once, for all the steps of `explain`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from rootshift.aliases import Pixels
+from rootshift.cache import cache_key
+from rootshift.data.collection import Collection
+from rootshift.data.items import Item
+from rootshift.data.preprocessing import Preprocessing
+from rootshift.data.shapes import as_picture
+
+_DETAIL_SIZE = 96
+_JPEG_BLOCK = 16
+
+
+class Copies(NamedTuple):
+    squares: dict[int, Pixels]  # The whole image, by its side.
+    detail: Pixels  # [96, 96, 3], from the centre, at the decoded resolution
+    size: tuple[int, int]  # The decoded width and height.
+
+
+@dataclass(frozen=True, eq=False)
+class DecodedOnce(Item):
+    """Decodes `item` when it is first needed, and then keeps small copies of it."""
+
+    item: Item
+    sides: tuple[int, ...]
+    white_level: float
+    full_size: bool  # Otherwise a large JPEG is decoded at a fraction of its size.
+    # Not `cached_property`, which in Python 3.11 lets only one thread decode at a time.
+    _known: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def digest(self) -> str:
+        if "digest" not in self._known:
+            self._known["digest"] = cache_key(self.item.digest(), max(self.sides), self.full_size)
+        return self._known["digest"]
+
+    def copies(self) -> Copies:
+        if "copies" not in self._known:
+            self._known["copies"] = self._decode()
+        return self._known["copies"]
+
+    def views(self, preprocessing: Preprocessing) -> Pixels:
+        return self.copies().squares[preprocessing.size][None]
+
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
+        squares, _, size = self.copies()
+        largest = Image.fromarray(squares[max(self.sides)])
+        width, height = (max(round(largest.width * side / max(size)), 1) for side in size)
+        return largest.resize((width, height))
+
+    def _decode(self) -> Copies:
+        largest = Preprocessing(max(self.sides), self.white_level)
+        picture = self.item.picture(largest, full_size=self.full_size)
+        # Averaging blocks first is quicker on a large photo, and gives nearly the same pixels.
+        reduced = picture.reduce(max(min(picture.size) // (2 * largest.size), 1))
+        squares = {side: np.asarray(reduced.resize((side, side))) for side in self.sides}
+        return Copies(squares, _central_detail(picture), picture.size)
+
+
+def decoded_once(
+    collection: Collection, sides: Iterable[int], *, white_level: float, full_size: bool
+) -> Collection:
+    """The same items as images that give squares of these `sides`. A shape is four of its views."""
+    settings = tuple(sorted(set(sides))), white_level, full_size
+    items = (DecodedOnce(item.name, as_picture(item), *settings) for item in collection.items)
+    return replace(collection, items=tuple(items))
+
+
+def _central_detail(picture: Image.Image) -> Pixels:
+    """Aligned with the JPEG blocks, so that their quantisation can be read from it."""
+    left, top = (
+        max(side - _DETAIL_SIZE, 0) // 2 // _JPEG_BLOCK * _JPEG_BLOCK for side in picture.size
+    )
+    width, height = (min(side, _DETAIL_SIZE) for side in picture.size)
+    detail = np.asarray(picture.crop((left, top, left + width, top + height)))
+    return np.pad(detail, ((0, _DETAIL_SIZE - height), (0, _DETAIL_SIZE - width), (0, 0)), "edge")

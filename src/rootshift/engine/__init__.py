@@ -1,0 +1,1 @@
+"""Running networks over collections: batches, threads, Ray and the feature cache."""

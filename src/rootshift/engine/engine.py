@@ -1,0 +1,126 @@
+"""The device, the cache and the warm networks, behind one small interface."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from rootshift import defaults
+from rootshift.aliases import Floats, Pixels
+from rootshift.cache import Cache
+from rootshift.data.collection import Collection
+from rootshift.data.items import Item
+from rootshift.encoders.backbones import BackboneLike, as_backbone, build_encoder
+from rootshift.encoders.encoder import Encoder, Extractor
+from rootshift.encoders.runtime import Runtime
+from rootshift.engine.batch_runner import BatchRunner, Outcome, batch_size
+from rootshift.engine.domain import Domain
+from rootshift.engine.extraction import extract, given_features
+from rootshift.engine.feature_cache import FeatureCache
+from rootshift.engine.ray_cluster import map_on_ray
+from rootshift.engine.threads import map_on_threads
+
+_MOST_KEPT = 6
+# For smaller images the network is quicker than a file in the cache.
+_SMALLEST_CACHED_SIZE = 33
+
+Task = TypeVar("Task")
+Made = TypeVar("Made")
+
+
+class Engine:
+    """Runs networks, and keeps them ready for the next call.
+
+    Calls without an engine share one for each device. Make your own to decide how long the
+    networks stay in memory: they go when it does.
+
+    Args:
+        device: `auto`, `cpu`, `cuda`, `cuda:1`, `mps` and so on.
+        ray: The address of a Ray cluster to compute on, or `local`.
+
+    Example:
+        >>> engine = rootshift.Engine("cpu")
+        >>> rootshift.predict("model", "photo.png", engine=engine)
+    """
+
+    def __init__(self, device: str = defaults.DEVICE, *, ray: str | None = None) -> None:
+        self.runtime, self.cache, self._ray = Runtime.choose(device), Cache(), ray
+        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
+        # By identity, so an extractor's weights must not change once it has been run.
+        self._runners: WeakKeyDictionary[Extractor, BatchRunner] = WeakKeyDictionary()
+        self._fingerprints: WeakKeyDictionary[Extractor, str] = WeakKeyDictionary()
+
+    def read(self, collection: Collection, extractor: Extractor | None) -> Domain:
+        """Run `extractor` on each item that the cache lacks. None takes feature arrays."""
+        if extractor is None or collection.holds_features:
+            return given_features(collection)
+        cache = None
+        if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE:
+            cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime.dtype)
+        domain = extract(collection, partial(self._compute, extractor), cache)
+        self.cache.keep_to_limit()
+        return domain
+
+    def encode(self, images: Pixels, extractor: Extractor) -> Floats:
+        """Features of `[items, views, H, W, 3]` that are in memory, without the cache."""
+        batches = np.array_split(images, -(-len(images) // batch_size(extractor, self.runtime)))
+        return np.concatenate(list(map_on_threads(self._runner(extractor).encode, batches)))
+
+    def map(
+        self, make_work: Callable[[], Callable[[Task], Made]], tasks: Sequence[Task]
+    ) -> Iterator[Made]:
+        """Run the tasks here or on Ray. `make_work` is the costly setup, done once a process."""
+        if not tasks:
+            return iter(())
+        if self._ray:
+            on_gpu = self.runtime.device.type == "cuda"
+            return map_on_ray(make_work, tasks, address=self._ray, on_gpu=on_gpu)
+        return map_on_threads(make_work(), tasks)
+
+    def encoder(self, backbone: BackboneLike, **options: Any) -> Encoder:
+        """`build_encoder`, once for each named backbone. Copy the result before changing it."""
+        backbone = as_backbone(backbone)
+        build = partial(build_encoder, backbone, **options)
+        if not isinstance(backbone.network, str):
+            return build()  # The user may have trained their module since the last call.
+        weights = file_state(Path(backbone.weights)) if backbone.weights else None
+        return self.keep((repr(backbone), weights, *sorted(options.items())), build)
+
+    def keep(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """The result of `make`, which is remembered for the few most recent keys."""
+        made = self._kept[key] = self._kept.pop(key, None) or make()
+        if len(self._kept) > _MOST_KEPT:
+            self._kept.popitem(last=False)
+        return made
+
+    def fingerprint(self, extractor: Extractor) -> str:
+        if extractor not in self._fingerprints:
+            self._fingerprints[extractor] = extractor.fingerprint()
+        return self._fingerprints[extractor]
+
+    def _runner(self, extractor: Extractor) -> BatchRunner:
+        if extractor not in self._runners:
+            self._runners[extractor] = BatchRunner(extractor, self.runtime)
+        return self._runners[extractor]
+
+    def _compute(self, extractor: Extractor, items: Sequence[Item]) -> Iterator[Outcome]:
+        size = batch_size(extractor, self.runtime)
+        batches = [items[start : start + size] for start in range(0, len(items), size)]
+        on_ray, here = (
+            partial(BatchRunner, extractor, self.runtime),
+            partial(self._runner, extractor),
+        )
+        for outcomes in self.map(on_ray if self._ray else here, batches):
+            yield from outcomes
+
+
+def file_state(file: Path) -> Hashable:
+    """A value that changes when the file is written or replaced."""
+    if not file.is_file():
+        return None
+    status = file.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns

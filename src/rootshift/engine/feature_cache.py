@@ -1,0 +1,38 @@
+"""Where an extractor's features of each item are kept in the cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rootshift.cache import Cache, cache_key
+from rootshift.encoders.encoder import Extractor
+
+
+class FeatureCache:
+    """Each part of a concatenation has its own entries, which any other one can use."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        extractor: Extractor,
+        fingerprint: Callable[[Extractor], str],
+        dtype: torch.dtype,
+    ) -> None:
+        parts, self._cuts = extractor.split()
+        self._cache = cache
+        self._identities = [cache_key(fingerprint(part), dtype) for part in parts]
+
+    def get(self, digest: str) -> NDArray[Any] | None:
+        found = []
+        for identity in self._identities:
+            if (features := self._cache.get(cache_key(identity, digest))) is None:
+                return None
+            found.append(features)
+        return np.concatenate(found)
+
+    def put(self, digest: str, features: NDArray[Any]) -> None:
+        for identity, part in zip(self._identities, np.split(features, self._cuts), strict=True):
+            self._cache.put(cache_key(identity, digest), part)
