@@ -1,5 +1,6 @@
 """The manual's examples, run on small collections with a tiny network under every short name."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import rootshift
 from tests.support import run, write_shapes
 
 ROOT = Path(__file__).parent.parent
@@ -19,14 +21,18 @@ def pages_where(pattern):
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-@pages_where(EXAMPLE)
-@pytest.mark.usefixtures("tiny_defaults")
-def test_examples_run(page, source, target, tmp_path, monkeypatch):
+@pytest.fixture
+def workspace(source, target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(source, "catalogue")
     shutil.copytree(target, "field")
     shutil.copy(target / "red" / "00.png", "photo.png")
     write_shapes(tmp_path / "cad", 2, "off", seed=0)
+
+
+@pages_where(EXAMPLE)
+@pytest.mark.usefixtures("tiny_defaults", "workspace")
+def test_examples_run(page):
     names = {}
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "python":
@@ -40,3 +46,19 @@ def test_examples_run(page, source, target, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.usefixtures("tiny_defaults", "workspace")
+def test_the_public_functions_describe_their_parameters_and_their_examples_run():
+    public = [getattr(rootshift, name) for name in dir(rootshift) if name.islower()]
+    functions = [f for f in public if inspect.isfunction(f) and f.__module__ != "importlib"]
+    rootshift.adapt("catalogue", "field", "model")
+    rootshift.index("catalogue", "index", model="model")
+    for function in (*(f for f in functions if f.__name__[0] != "_"), rootshift.Engine):
+        text = inspect.getdoc(function)
+        described = re.findall(r"\w+", " ".join(re.findall(r"^    ([\w, ]+):", text, re.MULTILINE)))
+        assert sorted(described) == sorted(inspect.signature(function).parameters), function
+        example = "\n".join(re.findall(r">>> (.*)", text))
+        assert example
+        if function.__name__ not in ("demo", "export"):  # These are slow, and run elsewhere.
+            exec(example, {"rootshift": rootshift})

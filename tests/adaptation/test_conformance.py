@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import rootshift
-from tests.support import read_csv, run
+from tests.support import COLOURS, read_csv, run, write_collection
 
 OPTIONS = {
     "none": (),
@@ -27,10 +27,11 @@ def method(request):
 
 @pytest.fixture(scope="module")
 def adapt(method, source, tiny, weights, tmp_path_factory):
-    def adapt(target):
+    def adapt(target, *changes):
         folder = tmp_path_factory.mktemp(method) / "model"
         domain = "--domain-backbone", "test_resnet", "--domain-weights", weights
-        options = "--method", method, *OPTIONS[method], *tiny, *domain, "--json"
+        own = () if "--method" in changes else ("--method", method, *OPTIONS[method])
+        options = *own, *tiny, *domain, *changes, "--json"
         return folder, run("adapt", source, target, "--out", folder, *options).json
 
     return adapt
@@ -53,6 +54,26 @@ def test_it_learns_and_its_summary_has_the_promised_fields(adapted, target):
         ".csv",
         ".html",
     }
+
+
+def test_it_beats_its_own_source_only_baseline_on_a_planted_shift(method, adapt, tmp_path):
+    """The target has a stripe in one class's colour. A trained head takes a wider one to fool."""
+    if method == "none":
+        pytest.skip("it is the baseline")
+    width, baseline = 12, ("--method", "none")
+    if method == "network":
+        width, baseline = 22, ("--adversary", "none", "--nuclear", 0, "--target-center", 0)
+
+    def striped(image):
+        image.paste(COLOURS["red"], (image.width - width, 0, *image.size))
+        return image
+
+    target = write_collection(tmp_path / "striped", 12, seed=2, change=striped)
+    before, after = (
+        run("evaluate", adapt(target, *changes)[0], target, "--json").json["accuracy"]
+        for changes in (baseline, ())
+    )
+    assert after > max(before + 0.1, 0.9)
 
 
 def test_a_moved_model_gives_its_predictions_again(adapted, target, tmp_path):

@@ -6,7 +6,6 @@ import safetensors.torch
 import timm
 import torch
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.svm import LinearSVC
 from torch import nn
 
 import rootshift
@@ -22,14 +21,13 @@ from rootshift.encoders.backbones import build_encoder
 from tests.support import CPU
 
 
-def test_the_svm_is_scikit_learns():
-    labels = np.arange(90) % 3
-    features = np.eye(10)[labels] + np.random.default_rng(0).normal(0.5, 0.5, (90, 10))
-    # A large scaling takes the penalty off the intercept, where ours has none.
-    peer = LinearSVC(intercept_scaling=100, tol=1e-8, max_iter=10**5).fit(features, labels)
-    features = torch.tensor(features).float()
-    ours = linear_svm(features, torch.tensor(labels))(features)
-    np.testing.assert_allclose(ours, peer.decision_function(features), atol=5e-3)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_svm_gives_each_class_a_margin_on_features_far_from_zero(classes):
+    labels = torch.arange(90) % classes
+    noise = torch.randn(90, 10, generator=torch.Generator().manual_seed(0))
+    features = 3 * torch.eye(10)[labels] + 0.2 * noise + 50
+    signs = 2 * torch.eye(classes)[labels] - 1
+    assert (signs * linear_svm(features, labels)(features)).min() > 0.7
 
 
 def test_the_adaptation_machine_is_kernel_ridge_toward_the_sources_margins():

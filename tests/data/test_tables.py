@@ -21,6 +21,7 @@ EXPECTED = [("mugs/a b.jpg", "coffee mug"), ("pens/é.png", "007")]
         ("a.csv", '\ufeff"Label";"File name";\r\n"coffee mug";"mugs/a b.jpg";\r\n007;pens/é.png;'),
         ("a.csv", "sep=;\nMy photos;\n;\npath;class\nmugs/a b.jpg;coffee mug\npens/é.png;007\n;\n"),
         ("a.csv", ",path, label\r0,mugs/a b.jpg, coffee mug\r1,pens/é.png, 007\r"),
+        ("a.csv", 'path;label;"a,b,c,d"\nmugs/a b.jpg;coffee mug;1\npens/é.png;007;2\n'),
         ("a.TSV", "image\tnote\tlabel\nmugs/a b.jpg\tx, y\tcoffee mug\npens/é.png\t\t007\n"),
     ],
 )

@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import rootshift
+from rootshift.data.items import ImageFile
 from tests.support import COLOURS, glyphs, read_csv, run, scene, tiny_backbone, write_collection
 
 STAMP = 14
@@ -203,4 +205,14 @@ def test_a_cost_that_cannot_be_told_is_not_given(tmp_path):
     assert not found.estimate.before.reliable
     for text in (found.headline, page):
         assert "cannot be told without target labels" in text
-        assert not any(words in text for words in ("It matters", "costs little", "after <code>"))
+        assert not any(words in text for words in ("It matters", "costs little", "A new model"))
+
+
+@pytest.mark.usefixtures("cache_folder")
+@pytest.mark.parametrize("options", [{}, {"quick": True, "map_method": "occlusion", "stride": 16}])
+def test_each_image_is_decoded_once(source, target, tmp_path, options):
+    with mock.patch.object(
+        ImageFile, "picture", autospec=True, side_effect=ImageFile.picture
+    ) as spy:
+        explain(source, target, tmp_path, maps=1, **options)
+    assert len({call.args[0].path for call in spy.call_args_list}) == spy.call_count == 42 + 36

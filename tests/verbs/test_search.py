@@ -1,4 +1,6 @@
+import json
 import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -74,3 +76,24 @@ def test_evaluate_scores_the_ranking_that_search_gives(model, source, target, tm
         np.mean(precisions)
     )
     assert "Precision and recall" in (tmp_path / "a.html").read_text()
+
+
+def test_an_index_moves_with_its_gallery_and_names_no_absolute_path(model, source, tmp_path):
+    gallery = shutil.copytree(source, tmp_path / "old" / "photos")
+    rootshift.index(gallery, tmp_path / "old" / "index", model=model)
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    assert tmp_path.name not in (moved / "index" / "items.jsonl").read_text()
+    rootshift.search(moved / "index", source / "red" / "00.png", k=2, html=tmp_path / "a.html")
+    assert (tmp_path / "a.html").read_text().count("<img") == 3
+    assert rootshift.index(moved / "photos", moved / "index", add=True).count == 42
+
+
+def test_an_index_of_format_1_finds_its_files_and_is_made_relative(model, source, tmp_path):
+    rootshift.index(source, tmp_path, model=model)
+    entries = [json.loads(line) for line in (tmp_path / "items.jsonl").read_text().splitlines()]
+    old = "".join(json.dumps([p, label, str(source / p), up]) + "\n" for p, label, _, up in entries)
+    (tmp_path / "items.jsonl").write_text(old)
+    description = {"format": 1, "count": 42, "items_crc32": zlib.crc32(old.encode())}
+    (tmp_path / "index.json").write_text(json.dumps(description))
+    assert rootshift.index(None, tmp_path, remove=[str(source / "red" / "00.png")]).count == 41
+    assert str(source) not in (tmp_path / "items.jsonl").read_text()

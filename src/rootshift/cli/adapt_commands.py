@@ -15,7 +15,9 @@ def adapt(
     source: options.Source,
     target: options.Target,
     out: Annotated[Path, Option(help="The folder for the model and its report.")],
-    method: Annotated[defaults.Method, Option(help="How to adapt.")] = defaults.METHOD,
+    method: Annotated[
+        defaults.Method, Option(help="How to adapt. none fits to the source alone.")
+    ] = defaults.METHOD,
     target_labels: Annotated[
         Path | None, Option(help="A filled-in to_label.csv, to measure the accuracy.")
     ] = None,
@@ -39,17 +41,24 @@ def adapt(
     target_center: options.LossWeight = None,
     nuclear: options.LossWeight = None,
     pairs: Annotated[
-        defaults.Pairs | None, Option(help="levels: how to adapt a pair [dam].")
+        defaults.Pairs | None,
+        Option(help="For levels: how to adapt each pair of patch groups [dam]."),
     ] = None,
-    whole: Annotated[defaults.Whole | None, Option(help="levels: G, or G-FT [frozen].")] = None,
+    whole: Annotated[
+        defaults.Whole | None,
+        Option(help="For levels: fine-tune the backbone on the source first [frozen]."),
+    ] = None,
     patches: Annotated[
-        defaults.Patches | None, Option(help="levels: patch features [shared].")
+        defaults.Patches | None,
+        Option(help="For levels: pool patches from one feature map, or crop each [shared]."),
     ] = None,
     maps: Annotated[
-        defaults.MapMethod | None, Option("--map-method", help="levels: its maps [evidence].")
+        defaults.MapMethod | None,
+        Option("--map-method", help="For levels: how to map the shift [evidence]."),
     ] = None,
     grouping: Annotated[
-        defaults.Grouping | None, Option(help="levels: 'random' is the control.")
+        defaults.Grouping | None,
+        Option(help="For levels: group patches by the map, or at random [domainness]."),
     ] = None,
     domain_backbone: options.DomainBackbone = defaults.DOMAIN_BACKBONE,
     domain_weights: options.DomainWeights = None,

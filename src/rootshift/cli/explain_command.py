@@ -23,17 +23,24 @@ def explain(
     out: Annotated[Path, Option(help="The folder for the report.")],
     maps: Annotated[int, Option(help="How many images of each side get a map.")] = defaults.MAPS,
     map_method: Annotated[
-        defaults.MapMethod, Option(help="One pass, or the paper's slow occlusion.")
+        defaults.MapMethod,
+        Option(help="evidence takes one pass. occlusion covers each spot in turn."),
     ] = defaults.MAP_METHOD,
     square: Annotated[
-        int, Option(help="Occlusion: the square's side.")
+        int, Option(help="For occlusion: the side of the covering square, in pixels.")
     ] = defaults.OCCLUSION_SQUARE,
-    stride: Annotated[int, Option(help="Occlusion: its step.")] = defaults.OCCLUSION_STRIDE,
-    sample: Annotated[int, Option(help="The most images to look at, a side.")] = defaults.SAMPLE,
-    quick: Annotated[bool, Option("--quick", help="Only the verdict and the maps.")] = False,
+    stride: Annotated[
+        int, Option(help="For occlusion: the square's step, in pixels.")
+    ] = defaults.OCCLUSION_STRIDE,
+    sample: Annotated[
+        int, Option(help="The most images to draw from each side.")
+    ] = defaults.SAMPLE,
+    quick: Annotated[bool, Option("--quick", help="Skip the causes and the accuracy.")] = False,
     masks: Annotated[Path | None, Option(help="Object masks, in source/ and target/.")] = None,
     classifier: Annotated[Path | None, Option(help="Your model, as an ONNX file.")] = None,
-    costs: Annotated[int, Option(help="How many causes to simulate.")] = defaults.COSTED_CAUSES,
+    costs: Annotated[
+        int, Option(help="For how many causes to measure the accuracy lost.")
+    ] = defaults.COSTED_CAUSES,
     fail_above: Annotated[
         float | None,
         Option(min=0, max=1, metavar="AUC", help="Exit with 1 on a shift with a higher AUC."),
@@ -77,8 +84,8 @@ def explain(
 
 def _details(explanation: "Explanation", out: Path) -> Iterator[str]:
     for rank, cause in enumerate(explanation.causes, start=1):
-        cost = f", costs {100 * cause.cost.lost:.1f} points" if cause.cost else ""
-        yield f"  {rank}. {cause.name}: {cause.direction} (effect {cause.effect:.2f}{cost})"
+        yield f"  {rank}. {cause.name}: {cause.direction}."
+        yield f"     {cause.extent} {cause.consequence}".rstrip()
     if explanation.duplicates:
         yield f"Sets of identical files: {len(explanation.duplicates):,}. The report lists them."
     yield f"Verdict: {explanation.verdict}. Report: {out / 'report.html'}"

@@ -24,7 +24,9 @@ Model = Annotated[Path, Argument(help="A folder that adapt wrote.")]
 BackboneName = Annotated[str, Option("--backbone", help=f"{BACKBONES}.")]
 Weights = Annotated[Path | None, Option(help="A local weights file for the backbone.")]
 Size = Annotated[int | None, Option(min=1, help="The backbone's input size in pixels [224].")]
-DomainBackbone = Annotated[str, Option(help="The backbone of the domain classifier.")]
+DomainBackbone = Annotated[
+    str, Option(help="The backbone of the classifier that tells the sides apart.")
+]
 DomainWeights = Annotated[Path | None, Option(help="A local weights file for that backbone.")]
 
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps, ...")]
@@ -38,15 +40,19 @@ Up = Annotated[UpAxis | None, Option(help="The shapes' up axis [y for GLB, other
 SourceUp = Annotated[UpAxis | None, Option(help="The up axis of the source's shapes.")]
 TargetUp = Annotated[UpAxis | None, Option(help="The up axis of the target's shapes.")]
 
-Preset = Annotated[defaults.Preset | None, Option(help="network: 'paper' for its own settings.")]
-Train = Annotated[defaults.Part | None, Option(help="network, finetune: the part to train.")]
-Steps = Annotated[int | None, Option(help="network, finetune: training steps.")]
-BatchSize = Annotated[int | None, Option(help="network, finetune: items a side in a step.")]
-Rate = Annotated[float | None, Option(help="network, finetune: a learning rate.")]
-Adversary = Annotated[
-    defaults.Adversary | None, Option(help="network: the adversarial loss [cdan].")
+Preset = Annotated[
+    defaults.Preset | None, Option(help="For network: paper uses the published rates.")
 ]
-LossWeight = Annotated[float | None, Option(help="network: the weight of this loss.")]
+Train = Annotated[defaults.Part | None, Option(help="For network and finetune: the part to train.")]
+Steps = Annotated[int | None, Option(help="For network and finetune: training steps.")]
+BatchSize = Annotated[
+    int | None, Option(help="For network and finetune: items from each side in a step.")
+]
+Rate = Annotated[float | None, Option(help="For network and finetune: a learning rate.")]
+Adversary = Annotated[
+    defaults.Adversary | None, Option(help="For network: the adversarial loss [cdan].")
+]
+LossWeight = Annotated[float | None, Option(help="For network: the weight of this loss.")]
 
 
 def sides(

@@ -30,7 +30,17 @@ CollectionLike: TypeAlias = Any
 def open_collection(
     data: CollectionLike, *, name: str = "the collection", up: UpAxis | None = None
 ) -> Collection:
-    """List the items of `data` without decoding them. `name` stands in where it has no path."""
+    """List the items of a collection, without decoding them.
+
+    Args:
+        data: A folder, a list file, a table or an array file; an array of images; a list of paths
+            or images; a torch `Dataset`; `Features`; or a pair of any of those and its labels.
+        name: What messages call it, if it has no path.
+        up: The up axis of shapes. By default y for GLB, and otherwise z.
+
+    Example:
+        >>> rootshift.open_collection("catalogue").classes
+    """
     if isinstance(data, Collection):
         return data
     collection = _open(data, name, partial(_item_from_file, up=up, cache=Cache()))

@@ -19,11 +19,11 @@ _LABEL_COLUMNS = ("label", "labels", "class", "classname", "category")
 _DELIMITERS = ",;\t|"
 _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES | SHAPE_SUFFIXES))
 _PATH_COLUMN = "|".join("[ _-]*".join(name) for name in _PATH_COLUMNS)
-_CELL_END = rf'"? *(?=[{_DELIMITERS}]|$)'
-# A line with a cell that names the path column, or else one whose first cell is a path.
+# A line with a cell that names the path column, or else one whose first cell is a path. The
+# delimiter is the one beside that cell.
 _TABLE_START = re.compile(
-    rf'^(?:(?:.*[{_DELIMITERS}])? *"?(?P<header>{_PATH_COLUMN}){_CELL_END}'
-    rf"|(?P<path>.+?(?:{_SUFFIX})){_CELL_END}(?P<after>.?)).*",
+    rf'^(?:(?:.*(?P<before>[{_DELIMITERS}]))? *"?(?P<header>{_PATH_COLUMN})|.+?(?:{_SUFFIX}))'
+    rf'"? *(?P<after>[{_DELIMITERS}]|$)',
     flags=re.IGNORECASE | re.MULTILINE,
 )
 # The path ends at its suffix, so both it and the label may hold spaces.
@@ -92,11 +92,10 @@ def _table_rows(text: str, file: Path) -> list[Row] | None:
     start = _TABLE_START.search(text)
     if not start or not (start["header"] or file.suffix.lower() in TABLE_SUFFIXES):
         return None
-    first_line = start[0]
-    delimiter = (start["after"] if start["path"] else max(_DELIMITERS, key=first_line.count)) or ","
+    delimiter = start["after"] or start["before"] or ","
     lines_above = text.count("\n", 0, start.start())
     records = _records(text[start.start() :], delimiter, lines_above, file)
-    if start["path"]:
+    if not start["header"]:
         return _under_header(records, ["path", "label"], file) if len(records[0][1]) < 3 else None
     names = [re.sub(r"[\s_-]", "", cell.lower()) for cell in records[0][1]]
     return _under_header(records[1:], names, file) if set(names) & set(_PATH_COLUMNS) else None

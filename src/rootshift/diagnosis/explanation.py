@@ -87,7 +87,8 @@ class Explanation(Result):
             )
         sentence = (
             f"On images it never saw, a classifier tells them apart with an AUC of {shift.auc:.2f} "
-            f"({shift.low:.2f} to {shift.high:.2f}; 0.5 is chance), p = {shift.p_value:.2g}."
+            f"({shift.low:.2f} to {shift.high:.2f}; 0.5 is chance, 1 is perfect), "
+            f"p = {shift.p_value:.2g}."
         )
         if self.verdict == "inconclusive":
             needed = max(GROUPS_FOR_NONE, 2 * min(shift.source_groups, shift.target_groups))
@@ -98,21 +99,19 @@ class Explanation(Result):
     def consequence(self) -> str | None:
         if self.verdict != "shift" or not self.impact or not self.estimate:
             return None
-        target = self.estimate.before
+        impact, target = self.impact, self.estimate.before
+        on_source = f"The accuracy of {impact.model} is {impact.source_accuracy:.0%} on the source"
+        span = f"{target.low:.0%} to {target.high:.0%}"
         if not target.reliable:
             return (
-                "What it costs cannot be told without target labels: accuracy is "
-                f"{self.impact.source_accuracy:.0%} on the source, and may be anywhere from "
-                f"{target.low:.0%} to {target.high:.0%} on the target. To measure it, label 100 "
-                "random target images; `rootshift adapt` lists them in to_label.csv."
+                f"What it costs cannot be told without target labels. {on_source}, and may be "
+                f"anywhere from {span} on the target. To measure it, label 100 random target "
+                "images; `rootshift adapt` lists them in to_label.csv."
             )
-        figures = (
-            f"accuracy is {self.impact.source_accuracy:.0%} on the source and an estimated "
-            f"{target.accuracy:.0%} ({target.low:.0%} to {target.high:.0%}) on the target"
-        )
+        figures = f"{on_source}, and an estimated {target.accuracy:.0%} ({span}) on the target"
         if self.impact.matters:
-            return f"It matters, at about {100 * self.impact.lost:.0f} points: {figures}."
-        return f"It costs little or nothing: {figures}."
+            return f"It matters, at about {100 * self.impact.lost:.0f} points. {figures}."
+        return f"It costs little or nothing. {figures}."
 
     def rows(self) -> list[dict[str, Any]]:
         return [vars(score).copy() for score in self.scores]

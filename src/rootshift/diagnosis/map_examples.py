@@ -37,7 +37,7 @@ class _Choice(NamedTuple):
     row: int
     side: Side
     rank: Rank
-    number: int  # Among its side's.
+    number: int  # Among the examples of its side.
 
 
 def evidence_examples(

@@ -14,6 +14,7 @@ from rootshift.aliases import Floats, Integers, Pixels
 from rootshift.data.images import resize_all
 from rootshift.diagnosis.decoded import DecodedOnce
 from rootshift.diagnosis.detection import Detection
+from rootshift.encoders.backbones import short_name
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.engine.domain import Domain
 from rootshift.engine.engine import Engine
@@ -80,6 +81,6 @@ def observe(detection: Detection, encoder: Encoder, engine: Engine) -> Observati
         details=np.stack([copy.detail for copy in copies]),
         sizes=np.array([copy.size for copy in copies]),
         patches=patches.reshape(len(patches), _PATCH_GRID, _PATCH_GRID, -1),
-        backbone=encoder.spec.architecture,
+        backbone=short_name(encoder.spec.architecture),
         embed=embed,
     )

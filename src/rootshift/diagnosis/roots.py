@@ -36,6 +36,20 @@ class NamedCause:
     advice: Advice
     examples: tuple[ExamplePair, ...]
 
+    @property
+    def extent(self) -> str:
+        """`effect`, as a sentence."""
+        if self.name == "class_mix":
+            return f"{self.effect:.0%} of the images would have to change class to undo this."
+        return f"This alone sorts {(1 + self.effect) / 2:.0%} of the images to the right side."
+
+    @property
+    def consequence(self) -> str:
+        if not self.cost:
+            return ""
+        lost, low, high = (100 * x for x in (self.cost.lost, self.cost.low, self.cost.high))
+        return f"Applied to source images, it costs {lost:z.0f} points ({low:z.0f} to {high:z.0f})."
+
 
 @dataclass(frozen=True)
 class MaskedImage:

@@ -33,7 +33,12 @@ _HUB_FILE = "model.safetensors"
 
 @dataclass(frozen=True)
 class Backbone:
-    """A network with its options. Where none are needed, the bare name or module will do."""
+    """A network with its options. Where none are needed, the bare name or module will do.
+
+    Example:
+        >>> backbone = rootshift.Backbone("resnet18", size=64)
+        >>> rootshift.features("catalogue", backbone=backbone)
+    """
 
     network: str | nn.Module
     weights: str | Path | None = None  # A local file, in place of the hub's.
@@ -48,6 +53,12 @@ BackboneLike: TypeAlias = Backbone | str | nn.Module
 
 def as_backbone(backbone: BackboneLike) -> Backbone:
     return backbone if isinstance(backbone, Backbone) else Backbone(backbone)
+
+
+def short_name(architecture: str) -> str:
+    return next(
+        (short for short, name in SHORT_NAMES.items() if name == architecture), architecture
+    )
 
 
 def build_encoder(

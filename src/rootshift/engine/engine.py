@@ -44,7 +44,7 @@ class Engine:
 
     Example:
         >>> engine = rootshift.Engine("cpu")
-        >>> rootshift.predict("model", "photo.png", engine=engine)
+        >>> rootshift.features("photo.png", engine=engine)
     """
 
     def __init__(self, device: str = defaults.DEVICE, *, ray: str | None = None) -> None:

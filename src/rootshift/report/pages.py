@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from scipy.special import expit
 
 from rootshift import __version__
 from rootshift.report.pictures import data_uri
@@ -12,6 +13,11 @@ PAGE_SIGNATURE = b'<meta name="generator" content="rootshift'
 
 def _fixed(value: float, places: int = 2) -> str:
     return f"{value:z.{places}f}"
+
+
+def _chance(log_odds: float) -> str:
+    chance = expit(log_odds)
+    return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
 _environment = Environment(
@@ -25,6 +31,7 @@ _environment.filters |= {
     "uri": data_uri,
     "percent": lambda share: f"{share:.0%}",
     "points": lambda share: _fixed(100 * share, 1),
+    "chance": _chance,
     "fixed": _fixed,
     "thousands": lambda count: f"{count:,}",
 }

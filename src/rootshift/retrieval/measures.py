@@ -45,10 +45,16 @@ def ranking_scores(
     *,
     ks: Sequence[int] = (1, 5, 10),
 ) -> RankingScores:
-    """Rank the whole gallery [m, d] by Euclidean distance from each query [n, d], and score it.
+    """Rank the whole gallery by Euclidean distance from each query, and score the rankings.
 
-    A gallery item is relevant to a query when their labels are equal. A `k` above the gallery's
-    size means the whole gallery.
+    Args:
+        queries, gallery: Vectors, `[items, width]`.
+        query_labels, gallery_labels: An item is relevant to a query when their labels are equal.
+        ks: The ranks for precision at k. One above the gallery's size means the whole gallery.
+
+    Example:
+        >>> rootshift.ranking_scores([[0.0]], ["mug"], [[1.0], [2.0]], ["pen", "mug"]).map
+        0.5
     """
     if any(k < 1 for k in ks):
         raise RootshiftError(f"precision at k needs k of at least 1, not {min(ks)}")

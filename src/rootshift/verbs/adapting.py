@@ -54,16 +54,25 @@ def adapt(
     seed: int = defaults.SEED,
     command: str | None = None,
 ) -> Adaptation:
-    """Fit a model to a labelled source and an unlabelled target. The target's labels are unused.
+    """Fit a model that works on the target, without using the target's labels.
 
     Args:
+        source: The labelled images, shapes or features: anything that `open_collection` takes.
+        target: The items on which the model must work.
         out: A folder for the model, `predictions.csv`, `to_label.csv` and `report.html`.
+        method: `refine`, `none` (the source alone), `finetune`, `network` or `levels`.
         backbone: One network, used alone. By default it is dinov2-small, and `refine` adds
             other experts where that does not see the same classes on both sides.
         target_labels: A filled-in `to_label.csv`. It only measures the accuracy.
         training: Settings of the `network` and `finetune` methods.
         levels, domain_backbone: Settings of the `levels` method.
+        device, ray, engine: Where to compute. See `Engine`.
+        seed: One seed gives one result on one machine.
         command: What the report gives as the way to repeat the run. By default, this call.
+
+    Example:
+        >>> adapted = rootshift.adapt("catalogue", "field", "model")
+        >>> adapted.headline, adapted.estimate.after.reliable
     """
     command = command or python_call(adapt, locals())
     check_choice("method", method, Method)
@@ -125,13 +134,22 @@ def sweep(
     seed: int = defaults.SEED,
     command: str | None = None,
 ) -> Sweep:
-    """Train the `network` method at several loss weights, and score each against the source.
+    """Train the `network` method at several loss weights, and score how each ranks the source.
 
     Args:
+        source, target: As for `adapt`.
         out: A folder for `sweep.csv` and `report.html`.
         queries: Labelled items from the target's domain. By default, the target itself.
         vary, values: The weights to change, and the values that each takes.
         grid: Try every combination, in place of one weight at a time.
+        training, backbone: What stays the same in every trial.
+        device, engine: Where to compute. See `Engine`.
+        seed: One seed gives one result on one machine.
+        command: What the report gives as the way to repeat the run. By default, this call.
+
+    Example:
+        >>> short = rootshift.Training(steps=20)
+        >>> rootshift.sweep("catalogue", "field", vary=["nuclear"], values=[0], training=short).best
     """
     command = command or python_call(sweep, locals())
     check_at_least(0, seed=seed)

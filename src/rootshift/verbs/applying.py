@@ -34,7 +34,18 @@ def predict(
     ray: str | None = None,
     engine: Engine | None = None,
 ) -> Predictions:
-    """Classify each item on its own. `side` says which collection the items are like."""
+    """Classify each item. Its answer does not depend on the other items.
+
+    Args:
+        model: A `Model`, or a folder that `adapt` wrote.
+        items: One image or shape, or anything that `open_collection` takes.
+        out: A CSV file to write.
+        side: Which collection the items are like, `source` or `target`.
+        device, ray, engine: Where to compute. See `Engine`.
+
+    Example:
+        >>> rootshift.predict("model", "photo.png").labels
+    """
     check_choice("side", side, Side)
     engine = engine_for(engine, device, ray)
     model, items = as_model(model, engine), open_collection(items, name="the input")
@@ -56,10 +67,18 @@ def evaluate(
     ray: str | None = None,
     engine: Engine | None = None,
 ) -> Evaluation:
-    """Measure accuracy. With a labelled `gallery`, also how well each item ranks it.
+    """Measure a model's accuracy on labelled items.
 
     Args:
+        model: A `Model`, or a folder that `adapt` wrote.
+        labelled: The items. Their classes are matched to the model's by name.
+        gallery: Labelled items for each one to rank, which gives MAP and First Tier.
         html: A file for a page with the table of classes and the precision-recall plot.
+        side: Which collection the items are like, `source` or `target`.
+        device, ray, engine: Where to compute. See `Engine`.
+
+    Example:
+        >>> rootshift.evaluate("model", "field", gallery="catalogue").map
     """
     check_choice("side", side, Side)
     engine = engine_for(engine, device, ray)
@@ -77,7 +96,17 @@ def evaluate(
 
 
 def export(model: ModelLike, onnx: PathLike, *, side: Side = "target", views: int = 1) -> Export:
-    """Write a model as an ONNX file. For shapes, `views` is how many each item has."""
+    """Write a model as an ONNX file. This needs the `onnx` extra.
+
+    Args:
+        model: A `Model`, or a folder that `adapt` wrote.
+        onnx: The file to write.
+        side: Which collection the file's inputs will be like.
+        views: How many views each item has: 1 for images, and 12 for shapes.
+
+    Example:
+        >>> rootshift.export("model", "model.onnx").preprocessing
+    """
     check_choice("side", side, Side)
     check_at_least(1, views=views)
     return export_onnx(as_model(model, Engine("cpu")), Path(onnx), side=side, views=views)
@@ -91,7 +120,16 @@ def features(
     ray: str | None = None,
     engine: Engine | None = None,
 ) -> Features:
-    """A backbone's features, a row for each item in order, with the labels if there are any."""
+    """A backbone's features, a row for each item in order, with the labels if there are any.
+
+    Args:
+        items: Anything that `open_collection` takes. An unreadable item is an error.
+        backbone: A name, a `Backbone` or your own `nn.Module`.
+        device, ray, engine: Where to compute. See `Engine`.
+
+    Example:
+        >>> rootshift.features("catalogue").values.shape
+    """
     items = open_collection(items, name="the input")
     engine = engine_for(engine, device, ray)
     domain = engine.read(items, encoder_for(backbone, engine, items))

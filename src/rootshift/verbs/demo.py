@@ -46,7 +46,17 @@ def demo(
     seed: int = defaults.SEED,
     on_step: Callable[[Step], None] | None = None,
 ) -> Demo:
-    """Explain, adapt to and search across a known shift. `on_step` hears of each result."""
+    """Run everything on a made-up shift: clean digits against photographed ones.
+
+    Args:
+        out: The folder for the data and all the results.
+        device: Where to compute. See `Engine`.
+        seed: One seed gives one result on one machine.
+        on_step: Called with each result as it is ready.
+
+    Example:
+        >>> rootshift.demo("demo").report
+    """
     out, steps = Path(out), []
     with staged_folder(out / "data", "demo") as folder:
         write_demo_data(folder, seed=seed)

@@ -52,17 +52,24 @@ def explain(
     """Say how much two collections differ, where, why, and what that costs.
 
     Args:
+        source, target: Images or shapes. With source labels, the cost is estimated too.
         out: A folder for `report.html`, `summary.json`, `scores.csv` and the maps.
         maps: How many images of each side get a map.
+        map_method: `evidence` takes one pass, and `occlusion` covers each spot in turn.
         square, stride: The occluding square and its step, in pixels of a 256 px image.
-        sample: The most images of each side to look at.
+        sample: The most images to draw from each side.
         quick: Stop at the verdict and the maps: no accuracy estimate and no causes.
         masks: A folder of object masks, in place of automatic ones.
         classifier: Your model, whose accuracy and costs are then the ones reported.
-        costs: How many causes to simulate.
+        costs: For how many causes to measure the accuracy lost.
         backbone: For the estimate, the masks and the causes.
         domain_backbone: For the verdict and the maps.
+        device, ray, engine: Where to compute. See `Engine`.
+        seed: One seed gives one result on one machine.
         command: What the report gives as the way to repeat the run. By default, this call.
+
+    Example:
+        >>> rootshift.explain("catalogue", "field", quick=True).verdict
     """
     command = command or python_call(explain, locals())
     check_choice("map_method", map_method, MapMethod)

@@ -53,9 +53,17 @@ def render(
     size: int = defaults.SIZE,
     ray: str | None = None,
 ) -> Rendering:
-    """Write each shape's views as `NAME/view_00.png`, ..., and a contact sheet.
+    """Write each shape's views as `NAME/view_00.png` and so on, with a contact sheet.
 
-    `out` is then a collection of shapes itself, with the same classes.
+    Args:
+        shapes: One mesh or point cloud, or a folder or list of them.
+        out: The folder for the views. It is then a collection of shapes, with the same classes.
+        up: The shapes' up axis. By default y for GLB, and otherwise z.
+        size: The side of a view, in pixels.
+        ray: The address of a Ray cluster to render on, or `local`.
+
+    Example:
+        >>> rootshift.render("cad", "views").contact_sheet
     """
     check_at_least(16, size=size)
     shapes, preprocessing = open_collection(shapes, name="the shapes", up=up), Preprocessing(size)

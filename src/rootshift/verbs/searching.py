@@ -40,13 +40,20 @@ def index(
     ray: str | None = None,
     engine: Engine | None = None,
 ) -> Indexing:
-    """Build an index of `gallery` in `out`, or change the one that is there.
+    """Build a search index, or change the one that is there.
 
     Args:
+        gallery: The items to be found. It may be None with `remove`.
+        out: The folder of the index.
         model, backbone: An adapted model, or else a plain backbone (by default dinov2-small).
         add: Add `gallery` to the index in `out`, with that index's own model.
-        remove: Paths to take out of the index in `out`. `gallery` may then be None.
+        remove: Paths to take out of the index in `out`.
         module: Your own `nn.Module`, to change an index that was made with it.
+        side: Which collection the items are like, `source` or `target`.
+        device, ray, engine: Where to compute. See `Engine`.
+
+    Example:
+        >>> rootshift.index("catalogue", "index", model="model").count
     """
     check_choice("side", side, Side)
     is_update = add or bool(remove)
@@ -82,7 +89,15 @@ def index(
 
 
 def open_index(folder: PathLike, *, module: nn.Module | None = None) -> Index:
-    """Open an index once, for many searches. One made with your own `nn.Module` needs it."""
+    """Open an index once, for many searches.
+
+    Args:
+        folder: A folder that `index` wrote.
+        module: Your own `nn.Module`, if the index was made with one.
+
+    Example:
+        >>> rootshift.search(rootshift.open_index("index"), "photo.png")
+    """
     return Index.open(Path(folder), module=module)
 
 
@@ -97,7 +112,19 @@ def search(
     ray: str | None = None,
     engine: Engine | None = None,
 ) -> Search:
-    """The `k` nearest gallery items for each query. `html` shows them side by side."""
+    """Find the nearest gallery items for each query.
+
+    Args:
+        index: An open index, or its folder.
+        queries: One image or shape, or anything that `open_collection` takes.
+        k: How many matches each query gets.
+        html: A file for a page that shows each query beside its matches.
+        side: Which collection the items are like, `source` or `target`.
+        device, ray, engine: Where to compute. See `Engine`.
+
+    Example:
+        >>> rootshift.search("index", "photo.png", k=3).to_frame()
+    """
     check_choice("side", side, Side)
     check_at_least(1, k=k)
     index = index if isinstance(index, Index) else open_index(index)

@@ -9,7 +9,7 @@ from rootshift.errors import check_choice
 @dataclass(frozen=True, kw_only=True)
 class Levels:
     pairs: Pairs = "dam"  # How each of the nine pairs of levels is adapted.
-    whole: Whole = "frozen"  # The paper's G, or its G-FT.
+    whole: Whole = "frozen"  # Whether the whole image's backbone is fine-tuned on the source.
     patches: Patches = "shared"  # Pooled from one feature map, or each through the network.
     maps: MapMethod = "evidence"
     grouping: Grouping = "domainness"  # "random" is the control.

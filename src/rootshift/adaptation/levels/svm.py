@@ -1,14 +1,14 @@
 """The linear SVM, and the Domain Adaptation Machine that carries it to the target."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from sklearn.svm import LinearSVC
 from torch import Tensor
-from torch.nn import functional as F
 
-_SVM_COST = 1.0
-_SVM_ITERATIONS = 150
+_SVM_TOLERANCE = 0.01
 _DAM_TRUST = 10.0  # Duan et al.'s lambda: how closely to follow the source's margins.
 _DAM_MOST_ITEMS = 4000
 
@@ -22,25 +22,15 @@ class Affine(NamedTuple):
 
 
 def linear_svm(features: Tensor, labels: Tensor) -> Affine:
-    """One against the rest with the squared hinge, all classes in one optimisation."""
-    signs = 2 * F.one_hot(labels.to(features.device)).float() - 1
-    mean = features.mean(dim=0)
-    centred = features - mean
-    weight = features.new_zeros(features.shape[1], signs.shape[1], requires_grad=True)
-    bias = signs.mean(dim=0).requires_grad_()
-    optimiser = torch.optim.LBFGS(
-        [weight, bias], max_iter=_SVM_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
-    )
-
-    def objective() -> Tensor:
-        optimiser.zero_grad()
-        hinge = (1 - signs * (centred @ weight + bias)).relu()
-        loss = weight.square().sum() / 2 + _SVM_COST * hinge.square().sum()
-        loss.backward()
-        return loss.detach()
-
-    optimiser.step(objective)
-    return Affine(weight.detach(), (bias - mean @ weight).detach())
+    """One against the rest, with a margin for each class."""
+    # liblinear penalises the intercept, which centred features hardly need.
+    mean, svm = features.mean(dim=0), LinearSVC(tol=_SVM_TOLERANCE, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # It takes one item a class for a mistake.
+        svm.fit((features - mean).cpu(), labels.cpu())
+    weight, bias = features.new_tensor(svm.coef_.T), features.new_tensor(svm.intercept_)
+    if len(bias) == 1:  # For two classes it gives the second one's margin alone.
+        weight, bias = torch.cat([-weight, weight], dim=1), torch.cat([-bias, bias])
+    return Affine(weight, bias - mean @ weight)
 
 
 def adapted_pairs(classifiers: Sequence[Affine], targets: Sequence[Tensor]) -> list[Affine]:

@@ -70,14 +70,23 @@ def write_model(model: Model, folder: Path) -> None:
 
 
 def load_model(folder: str | Path, *, module: nn.Module | None = None) -> Model:
-    """Open a saved model. One that was made with your own `nn.Module` needs it as `module`."""
+    """Open a saved model, of this release or any earlier one. No code runs from its files.
+
+    Args:
+        folder: A folder that `adapt` wrote.
+        module: Your own `nn.Module`, if the model was made with one.
+
+    Example:
+        >>> rootshift.load_model("model").classes
+    """
     folder = Path(folder)
     description = read_description(folder, DESCRIPTION, kind="model", newest_format=FORMAT)
     try:
         weights = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError(f"{WEIGHTS} is not the file that was saved")
-        return _restore(description, safetensors.torch.load(weights), module)
+        with torch.random.fork_rng(devices=[]):  # Building a network draws its first weights.
+            return _restore(description, safetensors.torch.load(weights), module)
     except RootshiftError as error:
         raise RootshiftError(f"{folder}: {error}") from error
     except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
@@ -92,7 +101,7 @@ def _restore(
     encoders = [_encoder(spec, module) for spec in description["encoders"]]
     extractor: Extractor | None = encoders[0] if encoders else None
     if description["levels"]:
-        if description["format"] == 1:  # It chose the size after folding batch norm.
+        if description["format"] == 1:  # 0.1.0 chose the size after folding batch norm.
             folded = encoders[0].for_inference(Runtime(torch.device("cpu")))
             description["levels"]["shared_size"] = shared_size_for(folded)
         extractor = LevelFeatures.restore(encoders, description["levels"])

@@ -10,7 +10,7 @@ from rootshift.adaptation.refine.source_fit import SourceFit
 
 WIDEST_NEAR_GAP = 1.5
 LIKE_SOURCE = 0.85  # The least closeness of a target that looks like the source.
-_MIX_VARIANCE = 1.2  # Of a class's share in a typical uneven target, relative to an even share.
+_MIX_VARIANCE = 1.2  # The squared coefficient of variation of an uneven target's class shares.
 _LEAST_SHARE_ALONG = 0.04  # Of an offset's squared length, along the class means.
 _LEAST_CONTRACTION = 0.2
 _RIDGE = 1e-3  # The class means are linearly dependent.
@@ -31,7 +31,7 @@ class Centring(NamedTuple):
 
 def fit_centring(source: SourceFit, points: Tensor) -> Centring:
     """Whichever brings the target's `points`, in random order, closest to the classes."""
-    cautious, mean = _shared_out(source, points), points.mean(dim=0)
+    cautious, mean = _split_by_prior(source, points), points.mean(dim=0)
     starts = cautious.origin(source.mix), mean - source.mix @ source.classifier.prototypes
     accounts = [_translation(source, points, origin) for origin in starts]
     return max([*filter(None, accounts), cautious], key=lambda centring: centring.closeness)
@@ -50,8 +50,8 @@ def _translation(source: SourceFit, points: Tensor, origin: Tensor) -> Centring 
     return Centring(mean, classifier.prototypes, mix, closeness) if fits else None
 
 
-def _shared_out(source: SourceFit, points: Tensor) -> Centring:
-    """Share out the move of the mean between an offset and a mix, by the size to expect of each.
+def _split_by_prior(source: SourceFit, points: Tensor) -> Centring:
+    """Split the move of the mean into an offset and a change of mix, by their prior variances.
 
     A mix can only move it along the class means, and does so most with few classes that stay well
     apart. An offset's part along them grows with its whole size.
@@ -70,8 +70,8 @@ def _shared_out(source: SourceFit, points: Tensor) -> Centring:
     gram += _RIDGE * gram.diagonal().mean().clamp(min=_RIDGE) * torch.eye(len(gram))
     moved = prototypes @ ((mean - classifier.origin) @ classifier.projection)
     along_classes = torch.linalg.solve(gram, moved) @ classifier.prototypes
-    # A shift draws the classes together. Were that left out, the offset and the largest class
-    # would feed each other.
+    # A shift brings the class means closer together. Ignoring that would overstate the offset,
+    # which would give the largest class more items, and so on.
     contraction = max(closeness**2, _LEAST_CONTRACTION)
     pulls = (1 - mix_share) * contraction * classifier.prototypes
     return Centring(mean - mix_share * along_classes, pulls, source.mix, closeness)

@@ -4,9 +4,9 @@ from torch import Tensor
 
 from rootshift.learning.temperature import temper
 
-_PRIOR_STRENGTH = 0.5  # An estimated mix is only half believed.
+_PRIOR_STRENGTH = 0.5  # An estimated mix may be wrong, so its log prior counts half.
 _RARE_SHARE = 0.1  # Of an even share: no class is treated as much rarer than this.
-_MIX_POWER = 2.0  # Unsharpened, many small doubts add up to a share for an absent class.
+_MIX_POWER = 2.0  # Without sharpening, small probabilities add up for a class that is absent.
 
 
 def class_mix(probabilities: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ _MOST_CANDIDATE_VOTERS = 10_000
 _TEMPERATURE = 0.12  # In units of evidence, which runs from 0 to 1.
 _GAP_PENALTY = 0.02  # Between equals, prefer the expert that sees less of the shift.
 _LEAST_WEIGHT = 0.15  # A lighter expert is not worth running.
-# A trained network packs any image near some class, so only near-perfect agreement means much.
+# A trained network puts any image near some class, so only near-perfect agreement is evidence.
 _SELF_SUPPORT_POWER = 8
 
 

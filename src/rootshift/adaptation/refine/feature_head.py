@@ -20,8 +20,8 @@ from rootshift.adaptation.uncertainty.familiarity import Familiarity
 from rootshift.aliases import Side
 from rootshift.learning.temperature import temper
 
-# In the embedding, a query commits to its likeliest class, and a gallery item stays within reach
-# of its other possible ones.
+# The embedding sharpens a query's probabilities and flattens a gallery item's. That keeps a
+# misclassified gallery item near the queries of its true class.
 _PROFILE_POWERS: dict[Side, float] = {"source": 0.85, "target": 1.2}
 
 
@@ -112,8 +112,8 @@ class FeatureHead(TemperedHead):
             logits = self._on_target(source_logits, directions[side])
             probabilities, profile = self.calibrated(logits), logits.softmax(dim=1)
         else:
-            # Classes without labels are only found across the gap if both sides describe them
-            # in much the same terms.
+            # Use the target's prototypes too. An item of an unlabelled class then gets similar
+            # probabilities on both sides, so search can match it.
             shared = source_logits.lerp(directions[side] @ joint.prototypes.T, joint.trust / 2)
             probabilities, profile = source_logits.softmax(dim=1), shared.softmax(dim=1)
         is_foreign = self.familiarity.get().flags(features[:, : self._settings["landmarks"][1]])

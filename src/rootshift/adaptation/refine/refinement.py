@@ -110,7 +110,7 @@ def _sign_of_harm(
     """Why the probabilities `after` adapting seem worse than those `before`, if they do."""
     if len(experts) == 1 and trust < _LEAST_TRUST:
         return "the target's items do not gather around the source's classes"
-    # A target that is nearly all of one class is easily cut in two, through similar items.
+    # If nearly all of the target is one class, centring can split it between two classes.
     rises = [
         expert.graph.disagreement(after.argmax(dim=1)) - expert.graph.disagreement(before.argmax(1))
         for expert in experts

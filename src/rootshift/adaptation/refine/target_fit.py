@@ -32,7 +32,7 @@ _MEMBERSHIP_POWER = 4
 
 
 def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space], JointClassifier]:
-    """Self-training: centre the target, smooth the beliefs, and move each class toward its items.
+    """Self-training: centre the target, propagate the labels, and move each class toward its items.
 
     Classes move only as far as neighbours tend to get the same class.
     """
@@ -55,27 +55,29 @@ def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space],
 
     joint = joint_directions(centred_on(None)[1], weights)
     graph = NeighbourGraph.of(joint, len(counts))
-    beliefs = (joint @ in_logits(anchors).T + prior_bias(counts)).softmax(dim=1)
-    guesses = beliefs.argmax(dim=1)
+    probabilities = (joint @ in_logits(anchors).T + prior_bias(counts)).softmax(dim=1)
+    guesses = probabilities.argmax(dim=1)
     coherence = weights @ torch.tensor([expert.graph.coherence(guesses) for expert in experts])
     reach = coherence * _LONGEST_MOVE * (1 + _ITEMS_FOR_A_FIRM_MEAN / counts)
-    firmness = 1 - 1 / counts  # One source item is no class mean, so any members will move it.
+    firmness = 1 - 1 / counts  # A prototype of one item is noisy, so it moves more freely.
     # Overlapping classes have no coherence, yet may look just as they do in the source.
     closeness = weights @ torch.tensor([expert.closeness for expert in experts])
     trust = coherence.maximum((closeness - LIKE_SOURCE) / (1 - LIKE_SOURCE))
     for number in range(_ROUNDS):
-        beliefs = graph.smooth(beliefs)
-        mix = class_mix(beliefs)
+        probabilities = graph.smooth(probabilities)
+        mix = class_mix(probabilities)
         spaces, directions = centred_on(mix)
-        # The offset and the mix settle for a round first. After that, a class that is seldom the
-        # likeliest still stays put, or it would take another's items.
-        sizes = beliefs.sum(dim=0).lerp(temper(beliefs, _MEMBERSHIP_POWER).sum(dim=0), firmness)
+        # No prototype moves in the first round, while the offset and the mix settle. After that,
+        # a class that is seldom the likeliest hardly moves, so it cannot take another's items.
+        sizes = probabilities.sum(dim=0).lerp(
+            temper(probabilities, _MEMBERSHIP_POWER).sum(dim=0), firmness
+        )
         moves = (number > 0) * reach * sizes / (sizes + _MEMBERS_FOR_HALF_A_MOVE**firmness)
-        pulls = (beliefs * moves / beliefs.sum(dim=0).clamp(min=TINY)).T
+        pulls = (probabilities * moves / probabilities.sum(dim=0).clamp(min=TINY)).T
         prototypes = in_logits([a + pulls @ d for a, d in zip(anchors, directions, strict=True)])
-        bias = trust * prior_bias(mix * len(beliefs))
+        bias = trust * prior_bias(mix * len(probabilities))
         joint = joint_directions(directions, weights)
-        beliefs = (joint @ prototypes.T + bias).softmax(dim=1)
+        probabilities = (joint @ prototypes.T + bias).softmax(dim=1)
 
     known = joint_directions(anchors, weights)
     held_out = torch.stack([expert.source.held_out.cosines for expert in experts], dim=2) @ weights

@@ -31,7 +31,7 @@ _LAST_BLOCK = replace(_ON_CPU, last_blocks=1, batch_size=64, backbone_rate=2e-4)
 _CONVOLUTIONAL_RATE_FACTOR = 10
 _TEACHERS = 4
 _NUCLEAR_WEIGHT = 1.28  # For each item of a batch.
-_PATCH_SHARE = 0.5  # Harder to agree on, and half the work.
+_PATCH_SHARE = 0.5  # Dropping patches is an augmentation, and halves the work.
 _LOGIT_SCALE = 16.0
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_MARGIN = 0.06  # Of a reliable estimate, sampling noise apart.
+_MARGIN = 0.06  # The half width of a reliable range, before sampling noise is added.
 _STANDARD_ERRORS = 1.645
 # Where the reference is not reliable, whole clusters may have the wrong class. The truth is then
 # typically this share of what the reference gives, and seldom under the second share.
@@ -45,14 +45,14 @@ class Reference:
     def estimate(self, guesses: Tensor) -> AccuracyEstimate:
         """Of any model's class index for each of `rows`; -1 is certainly wrong."""
         accuracy, items = min(float(self.hits(guesses).sum(dim=1).mean()), 1.0), len(guesses)
-        # One imagined hit and one miss keep the range open around an estimate of 0 or 1.
+        # Laplace's rule of succession keeps the range open around an estimate of 0 or 1.
         rate = (accuracy * items + 1) / (items + 2)
         noise = _STANDARD_ERRORS * math.sqrt(rate * (1 - rate) / (items + 2))
         if self.reliable:
             margin = math.hypot(noise, _MARGIN)
             low, high = accuracy - margin, accuracy + margin
         else:
-            # Wherever a model contradicts a reference that may be wrong, it may be right.
+            # The reference may be wrong, so the model may be right wherever the two disagree.
             disputed = float((guesses != self.beliefs.argmax(dim=1)).float().mean())
             low = _LEAST_SHARE * accuracy - noise
             high = accuracy + math.hypot(noise, _UNRELIABLE_MARGIN) + disputed

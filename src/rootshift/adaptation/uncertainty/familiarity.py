@@ -18,9 +18,9 @@ _MOST_LANDMARKS = 500  # For each half of a side.
 _MOST_SOURCE_ITEMS = 10_000
 _FAMILIAR_SHARE = 0.94
 _CORE_SHARE = 0.7  # The most typical target items, which are taken to belong there.
-_CROWD_SHARE = 0.25  # A smaller group of look-alikes cannot vouch for its own members.
-_LEAST_SIMILARITY = 0.55  # Of the median item's.
-_MOST_DISTANCE = 3.5  # Times the median item's, squared.
+_CROWD_SHARE = 0.25  # A smaller cluster of similar items may be foreign as a whole.
+_LEAST_SIMILARITY = 0.55  # As a share of the median item's similarity.
+_MOST_DISTANCE = 3.5  # As a multiple of the median item's squared distance.
 _NEIGHBOURS = 3
 _ROWS_AT_ONCE = 1024
 

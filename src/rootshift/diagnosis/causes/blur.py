@@ -51,8 +51,11 @@ def find_blur(source: Sample, target: Sample) -> CandidateCause | None:
     sigma = typical(sigmas)
     if sigma < LEAST_SIGMA:
         return None
-    word = "blurrier" if side == "source" else "sharper"
-    direction = f"the target is {word}, by a blur of about {sigma:.1f} px in 224"
+    direction = (
+        f"target images are blurrier; blurring the source by {sigma:.1f} px matches them"
+        if side == "source"
+        else f"target images are sharper; blurring them by {sigma:.1f} px matches the source"
+    )
     cause = measured_cause("blur", direction, softness, (source, target), Blur(side, sigmas))
     return CandidateCause(cause, is_slight=sigma < SLIGHT_SIGMA)
 

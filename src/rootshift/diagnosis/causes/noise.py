@@ -62,7 +62,7 @@ def find_noise(
     if sigma < LEAST_SIGMA:
         return None
     word = "noisier" if side == "source" else "less noisy"
-    direction = f"the target is {word}, by about {sigma:.0f} grey levels in 255"
+    direction = f"target images are {word}, by about {sigma:.0f} of 255 grey levels"
     simulation = Noise(side, sigmas, colored)
     cause = measured_cause("noise", direction, floor, (source, target), simulation)
     return CandidateCause(cause, is_slight=sigma < SLIGHT_SIGMA)

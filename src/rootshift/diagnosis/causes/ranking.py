@@ -1,4 +1,4 @@
-"""Running every test, folding side effects into their causes, and ranking what is left."""
+"""Running every test, listing side effects under their causes, and ranking what is left."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -20,7 +20,7 @@ BROUGHT_ABOUT_BY = {
     "color_cast": (*SPATIAL, "channel_order", "saturation", "contrast"),
     "background": (*TONES, "noise", "blur", "object_size"),
 }
-# What a glance at whole images would report: the symptom, and the words for less and more of it.
+# For each cause, its symptom in whole images, and the words for less and more of that.
 WHOLE_IMAGE_SYMPTOMS = {
     "brightness": ("luma 0.5", "is darker", "is brighter"),
     "saturation": ("chroma", "has paler colours", "has more vivid colours"),
@@ -61,10 +61,10 @@ def plain_symptoms(source: Swatches, target: Swatches) -> dict[str, str]:
 
 
 def merge_side_effects(candidates: list[CandidateCause], symptoms: dict[str, str]) -> list[Cause]:
-    """Keep each slight suspect, and each symptom, only under a cause that can produce it."""
+    """Keep each slight cause, and each symptom, only under a cause that can produce it."""
     causes: dict[str, Cause] = {}
 
-    def fold(name: str, phrase: str) -> bool:
+    def merge(name: str, phrase: str) -> bool:
         parents = [causes[parent] for parent in BROUGHT_ABOUT_BY[name] if parent in causes]
         if parents:
             parent = max(parents, key=lambda cause: cause.effect)
@@ -73,9 +73,9 @@ def merge_side_effects(candidates: list[CandidateCause], symptoms: dict[str, str
 
     for candidate in sorted(candidates, key=lambda one: (one.is_slight, -one.cause.effect)):
         cause = candidate.cause
-        if not (candidate.is_slight and fold(cause.name, cause.direction)):
+        if not (candidate.is_slight and merge(cause.name, cause.direction)):
             causes[cause.name] = cause
     for name, phrase in symptoms.items():
         if all(name != candidate.cause.name for candidate in candidates):
-            fold(name, phrase)
+            merge(name, phrase)
     return list(causes.values())
