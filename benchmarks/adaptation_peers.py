@@ -1,5 +1,6 @@
 """Logistic regression and skada's methods, on the features and the draws of `benchmarks.field`."""
 
+import warnings
 from functools import cache
 
 import numpy as np
@@ -30,6 +31,7 @@ def features(data, direction, device):
 
 @threadpool_limits.wrap(1)
 def measure(args, direction, setting, draw):
+    warnings.filterwarnings("ignore", "The number of unique classes")  # Grocery has one a class.
     (source, labels), (target, truth) = features(args.data, direction, args.device)
     rows = cases.target_rows(truth, setting, draw)
     target, truth = target[rows], truth[rows]

@@ -73,14 +73,17 @@ def trust_row(name, runs):
     error, reliable = runs.accuracy - runs.default, runs.reliable
     covered = runs.default.between(runs.low, runs.high)
     confident = runs.confident_right[runs.confident > HARDLY_ANY]
+    errors = "", ""
+    if reliable.any():
+        mean = np.average(error[reliable].abs(), weights=weights[reliable])
+        errors = f"{mean:.1f}", f"{error[reliable].max():+.1f}"
     return (
         name,
         f"{np.average(runs.default < runs.none - HARM, weights=weights):.0%}",
         f"{np.average(covered, weights=weights):.0%}",
         f"{np.average(reliable, weights=weights):.0%}",
-        f"{(error.abs() * weights)[reliable].sum() / max(weights[reliable].sum(), 1e-9):.1f}",
-        f"{error[reliable].max():+.1f}",
-        f"{confident.min():.0f}",
+        *errors,
+        f"{confident.min():.0f}" if len(confident) else "",
     )
 
 

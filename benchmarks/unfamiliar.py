@@ -7,7 +7,7 @@ from benchmarks import field_cases as cases
 from benchmarks.common import compute_parser, in_parallel, print_table
 
 FOREIGN = 30  # Images of each domain.
-MIXED_SETS = 2
+MIXED_SETS = 4
 
 
 def flags(predictions):

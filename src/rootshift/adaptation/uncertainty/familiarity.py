@@ -21,6 +21,7 @@ _CORE_SHARE = 0.7  # The most typical target items, which are taken to belong th
 _CROWD_SHARE = 0.25  # A smaller cluster of similar items may be foreign as a whole.
 _LEAST_SIMILARITY = 0.55  # As a share of the median item's similarity.
 _MOST_DISTANCE = 3.5  # As a multiple of the median item's squared distance.
+_OUTLIER_FENCE = 2.5  # In interquartile ranges above the median.
 _NEIGHBOURS = 3
 _ROWS_AT_ONCE = 1024
 
@@ -65,7 +66,9 @@ def _belonging(target: Tensor, source: Tensor, scaling: Scaling) -> Tensor:
     unrelated = 2 if scaling.angular else 2 * source.var(dim=0, correction=0).sum()
     usual = distances.median()
     is_similar = unrelated - distances >= _LEAST_SIMILARITY * (unrelated - usual)
-    return in_core | (is_similar & (distances <= _MOST_DISTANCE * usual))
+    lower, median, upper = remoteness.quantile(torch.tensor([0.25, 0.5, 0.75]))
+    is_inlier = remoteness <= median + _OUTLIER_FENCE * (upper - lower)
+    return in_core | (is_inlier & is_similar & (distances <= _MOST_DISTANCE * usual))
 
 
 def _landmarks(points: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
