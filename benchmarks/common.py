@@ -18,7 +18,7 @@ OFFICE_TASKS = tuple(permutations(OFFICE_DOMAINS, 2))
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="folder that holds office31/, digits/ and shapes/")
+    parser.add_argument("data", type=Path, help="the folder of data sets; see docs/benchmarks")
     return parser
 
 

@@ -6,8 +6,11 @@ and rendering are beside their peers in benchmarks of their own.
 
 import io
 import itertools
+import os
 import tempfile
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -15,6 +18,7 @@ from PIL import Image
 from sklearn.preprocessing import normalize
 from torch.utils.flop_counter import FlopCounterMode
 
+import rootshift
 from benchmarks import training_step
 from benchmarks.common import argument_parser, print_table, run_command, run_python, seconds
 from rootshift.encoders.backbones import SHORT_NAMES, build_encoder
@@ -30,7 +34,7 @@ FEATURE_CASES = (
 )
 LARGE_ORIGINALS = 20
 VERB_SIZES = (50, 1000, 10_000)
-PARTS = ("help", "features", "training", "verbs")
+PARTS = ("help", "features", "one-image", "training", "verbs")
 TIMED = """
 import sys, time
 from pathlib import Path
@@ -116,6 +120,28 @@ def feature_rows(args, scratch):
         )
 
 
+def one_image_row(args, scratch):
+    """`predict` on a new photo each time, beside the same network on pixels that are ready."""
+    photos = args.data / "office31"
+    source, target = (rootshift.open_collection(photos / name) for name in ("dslr", "webcam"))
+    with mock.patch.dict(os.environ, ROOTSHIFT_CACHE=str(scratch / "one-image")):
+        engine = rootshift.Engine("cpu")
+    folder, files = scratch / "model", sorted(photos.glob("amazon/*/*.jpg"))[::50]
+    samples = (side.sample(150, seed=0) for side in (source, target))
+    model = rootshift.adapt(*samples, folder, backbone="dinov2-small", engine=engine).model
+    network = model.extractor.for_inference(engine.runtime)
+    pixels = torch.zeros(1, 1, 224, 224, 3, dtype=torch.uint8)
+    times = [
+        (
+            seconds(partial(rootshift.predict, folder, file, engine=engine)),
+            seconds(torch.inference_mode()(partial(network, pixels))),
+        )
+        for file in files
+    ]
+    call, forward = np.median(times, axis=0)
+    return f"{1000 * call:.0f}", f"{1000 * forward:.0f}", f"{call / forward:.2f}"
+
+
 def verb_rows(args, scratch):
     """The command runs first and fills the cache, so the API's time is that of a rerun."""
     for count in args.sizes:
@@ -161,6 +187,9 @@ def main():
             header = ("Folder to features", "Seconds", "Rerun", "Against timm", "Given bf16")
             header += ("Of the matrix rate", "Mean cosine", "Peak GB, ours / timm")
             print_table(header, feature_rows(args, Path(scratch)))
+        if "one-image" in args.parts:
+            header = "A repeated call, ms", "The forward pass, ms", "Ratio"
+            print_table(header, [one_image_row(args, Path(scratch))])
         if "training" in args.parts:
             print_table(training_step.HEADER, training_step.rows(args.data, Runtime.choose("cpu")))
         if "verbs" in args.parts:
