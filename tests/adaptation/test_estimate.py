@@ -82,7 +82,9 @@ def test_an_unreliable_result_makes_no_claims_and_says_what_to_label(tmp_path):
     assert all(outlook.accuracy is None for outlook in result.classes)
     for text in (result.headline, page):
         assert all(words in text for words in ("cannot be told without labels", "to_label.csv"))
-        assert not any(words in text for words in ("adapting takes", "most at risk", "Source only"))
+        assert not any(
+            words in text for words in ("source alone has", "most at risk", "Source only")
+        )
     assert result.headline.count("%") == 2
 
     rows = "".join(f"{path},{truth[int(path)]}\n" for path in result.to_label)

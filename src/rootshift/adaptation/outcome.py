@@ -99,10 +99,12 @@ class Adaptation(Result):
             else "Estimated without target labels"
         )
         after = f"{scores.after.accuracy:.0%} ({scores.after.low:.0%} to {scores.after.high:.0%})"
-        before = f"{scores.before.accuracy:.0%}"
         if not self.adapted:
             return f"{basis}, the source-only model's accuracy is {after}."
-        return f"{basis}, adapting takes the model's accuracy from {before} to {after}."
+        return (
+            f"{basis}, the adapted model's accuracy is {after}. A model fitted to the source "
+            f"alone has {scores.before.accuracy:.0%}."
+        )
 
     def rows(self) -> list[dict[str, Any]]:
         return [vars(outlook).copy() for outlook in self.classes]

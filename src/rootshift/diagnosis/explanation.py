@@ -105,8 +105,8 @@ class Explanation(Result):
         if not target.reliable:
             return (
                 f"What it costs cannot be told without target labels. {on_source}, and may be "
-                f"anywhere from {span} on the target. To measure it, label 100 random target "
-                "images; `rootshift adapt` lists them in to_label.csv."
+                f"anywhere from {span} on the target. The adapt command looks for more evidence, "
+                "and lists images to label in to_label.csv."
             )
         figures = f"{on_source}, and an estimated {target.accuracy:.0%} ({span}) on the target"
         if self.impact.matters:

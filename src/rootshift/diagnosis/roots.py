@@ -41,14 +41,15 @@ class NamedCause:
         """`effect`, as a sentence."""
         if self.name == "class_mix":
             return f"{self.effect:.0%} of the images would have to change class to undo this."
-        return f"This alone sorts {(1 + self.effect) / 2:.0%} of the images to the right side."
+        return f"This alone tells an image's side {(1 + self.effect) / 2:.0%} of the time."
 
     @property
     def consequence(self) -> str:
         if not self.cost:
             return ""
         lost, low, high = (100 * x for x in (self.cost.lost, self.cost.low, self.cost.high))
-        return f"Applied to source images, it costs {lost:z.0f} points ({low:z.0f} to {high:z.0f})."
+        points = f"{lost:z.0f} points of accuracy ({low:z.0f} to {high:z.0f})"
+        return f"Applied to source images, it costs {points}."
 
 
 @dataclass(frozen=True)

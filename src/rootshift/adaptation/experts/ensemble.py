@@ -89,7 +89,7 @@ def expert_features(problem: Problem, descriptors: dict[str, Descriptor]) -> lis
 
 def _backbone_alone(problem: Problem, refinement: Refinement) -> Fit:
     fit = replace(fit_refined(problem, refinement), experts={"backbone": 1.0})
-    reason = "Adapted with DINOv2 alone: it sees a small shift, so no other expert was tried."
+    reason = "Adapted with DINOv2 alone: it sees a small shift, so nothing else was tried."
     return replace(fit, reason=reason) if fit.adapted else fit
 
 
@@ -98,6 +98,6 @@ def _what_was_used(weights: dict[str, float], *, is_near: bool) -> str:
     *first, last = (f"{TITLES[name]} ({weights[name]:.0%})" for name in heaviest)
     doubt = "does not see clear classes in the target" if is_near else "sees a large shift"
     return (
-        f"Adapted with {', '.join(first) + ' and ' if first else ''}{last}: DINOv2 {doubt}, so "
-        "each expert was weighted by how well similar images agree with its predictions."
+        f"Adapted with {', '.join(first) + ' and ' if first else ''}{last}. DINOv2 {doubt}, so "
+        "other kinds of features were tried, and weighted by how well similar images agree."
     )

@@ -48,7 +48,7 @@ class Predictions(Result):
     def headline(self) -> str:
         unfamiliar = sum(prediction.unfamiliar for prediction in self.predictions)
         return (
-            f"Predicted {len(self.predictions):,} items; {unfamiliar:,} look like no known class."
+            f"Items classified: {len(self.predictions):,}. Flagged as unfamiliar: {unfamiliar:,}."
         )
 
     def rows(self) -> list[dict[str, Any]]:

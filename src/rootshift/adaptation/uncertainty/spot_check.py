@@ -1,4 +1,4 @@
-"""A way to be sure: label a small random sample of the target, and measure the accuracy on it."""
+"""Measuring accuracy on a small random sample of the target, which the user labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
