@@ -4,6 +4,7 @@ import torch
 import rootshift
 from rootshift.adaptation.refine.refinement import refine
 from rootshift.adaptation.uncertainty.estimate import Reference, class_accuracy, estimate_accuracy
+from rootshift.adaptation.uncertainty.witnesses import _as_confirmations
 from tests.adaptation.blobs import Blobs, accuracy, predicted
 
 BELIEFS = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]])
@@ -98,3 +99,8 @@ def test_a_target_too_small_to_check_is_not_reliable():
     blobs = Blobs()
     assert not refine(*blobs.draw(40), blobs.draw(2)[0]).reference.reliable
     assert refine(*blobs.draw(40), blobs.draw(40)[0]).reference.reliable
+
+
+def test_votes_against_the_adapted_model_do_not_vouch_for_another_one():
+    votes, guesses = torch.tensor([[0, 1.0, 0], [0.5, 0, 0.5]]), torch.tensor([0, 2])
+    assert _as_confirmations(votes, guesses).tolist() == [[0, 0.5, 0.5], [0.25, 0.25, 0.5]]

@@ -60,15 +60,14 @@ class Problem:
         return len(self.source.collection.classes)
 
     def features_from(self, extractor: Extractor) -> FeaturePair:
-        source, target = (
-            self.engine.read(side.collection, extractor) for side in (self.source, self.target)
-        )
-        if (
-            lost := source.collection.skipped[len(self.source.collection.skipped) :]
-            or (target.collection.skipped[len(self.target.collection.skipped) :])
-        ):
-            raise RootshiftError(f"{lost[0].path}: can no longer be read: {lost[0].reason}")
-        return source.features, target.features
+        def read_again(side: Domain) -> Tensor:
+            again = self.engine.read(side.collection, extractor)
+            if len(again) < len(side):  # The rows would no longer line up.
+                lost = again.collection.skipped[-1]
+                raise RootshiftError(f"{lost.path}: can no longer be read: {lost.reason}")
+            return again.features
+
+        return read_again(self.source), read_again(self.target)
 
     def with_features(self, source: Tensor, target: Tensor) -> Self:
         """Other features of the same items."""

@@ -17,6 +17,8 @@ from rootshift.adaptation.refine.prototypes import PrototypeClassifier, Scaling
 from rootshift.aliases import Side
 from rootshift.learning.temperature import temper
 
+_PROFILE_POWERS: dict[Side, float] = {"source": 0.85, "target": 1.2}
+
 
 class _Readout(NamedTuple):
     power: Tensor  # [], calibrates the probabilities
@@ -73,6 +75,6 @@ class MemoryHead(Head):
             profile, readout = probabilities, self.target_readout.get()
         return Answers(
             temper(probabilities, readout.power),
-            search_embedding(directions, profile, side),
+            search_embedding(directions, profile, _PROFILE_POWERS[side]),
             source.cosines(directions).amax(dim=1) < readout.threshold,
         )

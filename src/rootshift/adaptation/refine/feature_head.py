@@ -20,9 +20,9 @@ from rootshift.adaptation.uncertainty.familiarity import Familiarity
 from rootshift.aliases import Side
 from rootshift.learning.temperature import temper
 
-# The embedding sharpens a query's probabilities and flattens a gallery item's. That keeps a
-# misclassified gallery item near the queries of its true class.
-_PROFILE_POWERS: dict[Side, float] = {"source": 0.85, "target": 1.2}
+# The embedding flattens the probabilities, and a gallery item's most. That keeps a misclassified
+# item, or one of a class that was never labelled, near the queries that it matches.
+_PROFILE_POWERS: dict[Side, float] = {"source": 0.6, "target": 0.85}
 
 
 class JointClassifier(NamedTuple):
@@ -119,7 +119,7 @@ class FeatureHead(TemperedHead):
         is_foreign = self.familiarity.get().flags(features[:, : self._settings["landmarks"][1]])
         cosines = (torch.stack([*directions.values()], dim=1) @ joint.source_prototypes.T).amax(2)
         is_unknown = (cosines - joint.least_cosines).amax(dim=1) < 0
-        embedding = search_embedding(directions[side], profile, side)
+        embedding = search_embedding(directions[side], profile, _PROFILE_POWERS[side])
         return Answers(probabilities, embedding, is_foreign | is_unknown)
 
     def _consult_experts(self, features: Tensor) -> tuple[Tensor, dict[Side, Tensor]]:
@@ -138,6 +138,6 @@ class FeatureHead(TemperedHead):
         return source_logits.softmax(dim=1).lerp(adapted, joint.trust).clamp(min=TINY).log()
 
 
-def search_embedding(directions: Tensor, probabilities: Tensor, side: Side) -> Tensor:
+def search_embedding(directions: Tensor, probabilities: Tensor, power: float) -> Tensor:
     """The probabilities rank by class, and the directions by looks within a class."""
-    return torch.cat([directions, temper(probabilities, _PROFILE_POWERS[side]).sqrt()], dim=1)
+    return torch.cat([directions, temper(probabilities, power).sqrt()], dim=1)

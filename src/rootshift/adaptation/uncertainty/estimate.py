@@ -44,16 +44,18 @@ class Reference:
 
     def estimate(self, guesses: Tensor) -> AccuracyEstimate:
         """Of any model's class index for each of `rows`; -1 is certainly wrong."""
-        accuracy, items = min(float(self.hits(guesses).sum(dim=1).mean()), 1.0), len(guesses)
+        hits, items = self.hits(guesses).sum(dim=1), len(guesses)
+        accuracy, is_disputed = min(float(hits.mean()), 1.0), guesses != self.beliefs.argmax(dim=1)
         # Laplace's rule of succession keeps the range open around an estimate of 0 or 1.
         rate = (accuracy * items + 1) / (items + 2)
         noise = _STANDARD_ERRORS * math.sqrt(rate * (1 - rate) / (items + 2))
         if self.reliable:
+            # The low end gives no credit where the reference prefers another class.
             margin = math.hypot(noise, _MARGIN)
-            low, high = accuracy - margin, accuracy + margin
+            low, high = float((hits * ~is_disputed).mean()) - margin, accuracy + margin
         else:
             # The reference may be wrong, so the model may be right wherever the two disagree.
-            disputed = float((guesses != self.beliefs.argmax(dim=1)).float().mean())
+            disputed = float(is_disputed.float().mean())
             low = _LEAST_SHARE * accuracy - noise
             high = accuracy + math.hypot(noise, _UNRELIABLE_MARGIN) + disputed
             accuracy *= _TYPICAL_SHARE

@@ -55,7 +55,19 @@ def check_against_witnesses(
         logits = probabilities.clamp(min=TINY).log()
         beliefs = (logits / temperature_for_accuracy(logits, accuracy)).softmax(dim=1)
         return Reference(rows, beliefs, has_known_classes)
-    return Reference(rows, (probabilities + votes) / 2, is_clustered and has_known_classes)
+    is_reliable = is_clustered and has_known_classes
+    if is_reliable:
+        votes = _as_confirmations(votes, guesses)
+    return Reference(rows, (probabilities + votes) / 2, is_reliable)
+
+
+def _as_confirmations(votes: Tensor, guesses: Tensor) -> Tensor:
+    """Keep the votes for each guess, and spread those against it over all the other classes.
+
+    The vote repeats many mistakes of any source-only model, and would otherwise flatter one.
+    """
+    classes, in_favour = votes.shape[1], votes.gather(1, guesses[:, None])
+    return torch.where(F.one_hot(guesses, classes) > 0, in_favour, (1 - in_favour) / (classes - 1))
 
 
 def _thresholded_confidence(held_out: Tensor, labels: Tensor, on_target: Tensor) -> float:
