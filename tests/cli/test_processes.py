@@ -117,10 +117,10 @@ def test_oversized_files_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     (tmp_path / "huge-ubyte").write_bytes(b"\0\0\x08\x03" + np.full(3, 9999, ">u4").tobytes())
     script = """
 import sys, rootshift
-from rootshift.data.preprocessing import Reading
+from rootshift.data.preprocessing import Preprocessing
 for path in sys.argv[1:]:
     try:
-        rootshift.open_collection(path).items[0].views(Reading())
+        rootshift.open_collection(path).items[0].views(Preprocessing())
     except rootshift.RootshiftError as error:
         print(error)
 """
