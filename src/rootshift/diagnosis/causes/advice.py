@@ -20,7 +20,7 @@ CAPTURE = {
     "overlay": "Take the images from before the mark is added, or hide that area on both sides.",
     "class_mix": "Judge the model class by class, and label more of what the target often shows.",
 }
-# A bug is better fixed than learned, and adapting does not change what the target holds.
+# Adapting is no remedy for these: fix a pipeline bug, and reweight for a class mix.
 NOT_FOR_ADAPTING = ("channel_order", "class_mix")
 SNIPPET = """\
 import torch

@@ -63,13 +63,13 @@ def describe_backgrounds(source: Swatches, target: Swatches) -> str:
 def _without_object(pixels: Pixels, mask: Flags) -> Floats:
     known = torch.from_numpy(~ndimage.maximum_filter(mask, HALO))[None, None].float()
     image = torch.tensor(pixels).permute(2, 0, 1)[None].float()
-    # An object that fills the frame leaves nothing known, and then stands in for itself.
+    # If the object fills the frame there is no background to spread, so keep its pixels.
     weight = known + 1e-6
     return _fill(image * weight, weight)[0].permute(1, 2, 0).numpy()
 
 
 def _fill(weighted: Tensor, weight: Tensor) -> Tensor:
-    """Fill what has no weight from ever coarser averages of what has."""
+    """Inpaint the pixels of zero weight from an image pyramid of the others."""
     if min(weight.shape[2:]) == 1:
         return weighted / weight
     halves = (F.avg_pool2d(part, 2, ceil_mode=True) for part in (weighted, weight))

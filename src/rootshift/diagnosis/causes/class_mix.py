@@ -1,9 +1,9 @@
 """Class mix: the same kinds of thing on both sides, in different amounts.
 
-A changed look also skews predicted classes, since a model's mistakes pile up in a few of them.
-It narrows the margins of those predictions too, which a changed mix does not. So as many images
-as have lost their margin are put in whichever classes make the sides most alike, and the mix
-counts as different only if it still is.
+This is label shift. A change of look also skews the predicted classes, since a model's mistakes
+pile up in a few of them. But it narrows the prediction margins too, and label shift does not. So
+we count the images that lost their margin, and move that many to whichever classes make the sides
+most alike. The mix is reported only if the counts still differ.
 """
 
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def _clusters(features: Floats) -> Integers:
 
 
 def _without_side(features: Floats, is_target: Flags) -> Floats:
-    """Remove the one direction that holds most of any change of look."""
+    """Project out the direction between the sides, which holds most of a change of look."""
     gap = normalize([features[is_target].mean(axis=0) - features[~is_target].mean(axis=0)])
     return normalize(features - features @ gap.T @ gap)
 
@@ -105,11 +105,11 @@ def _nearest_kinds(features: Floats, kinds: Integers, reference: Flags) -> tuple
     names, own = np.unique(kinds[rows], return_inverse=True)
     sums = np.eye(len(names) + 1)[own].T @ features[rows]  # The spare row is a centre at zero.
     similarity = features @ normalize(sums).T
-    # A reference image is left out of its own centre, unless it is all there is to it.
+    # Leave each reference image out of its own centre, unless it is the only member.
     left_out = (features[rows] * normalize(sums[own] - features[rows])).sum(axis=1)
     similarity[rows, own] = np.where(np.bincount(own)[own] > 1, left_out, 1)
     second, first = np.sort(similarity)[:, -2:].T
-    # An image far from every centre can have a wide lead and still be unrecognised.
+    # An image far from every centre may have a wide margin, but is still uncertain.
     is_far = 1 - first > FAR * np.quantile(1 - first[rows], 0.75)
     return similarity.argmax(axis=1), np.where(is_far, 0, first - second)
 

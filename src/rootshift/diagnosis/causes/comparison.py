@@ -37,7 +37,7 @@ class Measure:
         return float(self._gap().statistic)
 
     def differs(self) -> bool:
-        # Ranks are best at a change to all images; the widest gap, at a change to a few.
+        # A rank test finds a change to all images, and Kolmogorov-Smirnov a change to a few.
         by_ranks = stats.mannwhitneyu(self.source, self.target).pvalue
         return bool(min(by_ranks, self._gap().pvalue) < FALSE_ALARM_RATE)
 
@@ -85,7 +85,7 @@ def matching_strengths(
     """The strengths, one for each tenth of the images, that raise `lower` to `higher`.
 
     `simulate(rows, strength)` measures those rows of the lower side after the change, and
-    `grid` starts with no change. Matching tenths, not means, keeps a heavy change to a few
+    `grid` starts with no change. Matching deciles, not means, keeps a heavy change to a few
     images apart from a light change to all.
     """
     ranks = ((np.arange(PROBES) + 0.5) / PROBES * len(lower)).astype(int)

@@ -1,4 +1,4 @@
-"""Compression: the JPEG quality, read from the lattice that it leaves in the pixels."""
+"""Compression: the JPEG quality, read from the quantisation that it leaves in the pixels."""
 
 import io
 from dataclasses import dataclass
@@ -74,11 +74,11 @@ def jpeg_quality(details: Pixels) -> Floats:
     fits = np.empty((count, len(QUALITIES)))
     for column, quality in enumerate(QUALITIES):
         multiples = coefficients / _steps(quality)
-        # Zero is on every lattice, so coefficients close to it are no evidence.
+        # Zero is a multiple of every step, so coefficients close to it are no evidence.
         counts = np.abs(multiples) > 0.25
         agreement = (np.cos(2 * np.float32(np.pi) * multiples) * counts).sum(axis=(1, 2))
         fits[:, column] = agreement / (counts.sum(axis=(1, 2)) + DOUBT)
-    # A lattice also lies on every finer one that divides it: take the coarsest that fits well.
+    # Multiples of a step also fit every step that divides it, so take the largest that fits.
     best = fits.max(axis=1, keepdims=True)
     coarsest = np.array(QUALITIES, dtype=float)[(fits >= 0.95 * best).argmax(axis=1)]
     return np.where(best[:, 0] > LEAST_FIT, coarsest, CLEAN)

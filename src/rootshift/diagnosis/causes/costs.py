@@ -54,7 +54,7 @@ def cause_cost(
     draws = np.vstack([np.ones(len(labels)), random.exponential(size=(RESAMPLES, len(labels)))])
     lost = draws @ was_right / draws.sum(axis=1) - draws @ (weights * is_right) / (draws @ weights)
     low, high = np.quantile(lost[1:], [0.025, 0.975])
-    # Where no answer changes the resamples all agree, yet a loss this small could be missed.
+    # If no answer changes, the interval would be empty. A small loss could still be missed.
     unseen = 1 / len(labels)
     return Cost(
         float(lost[0]), float(min(low, lost[0] - unseen)), float(max(high, lost[0] + unseen))

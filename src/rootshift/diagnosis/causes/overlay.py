@@ -54,7 +54,7 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     votes = [in_batches(_edge_votes, side.pixels) for side in (source, target)]  # [n, h, w, 4]
     means = [vote.mean(axis=0) for vote in votes]
     gap = means[1] - means[0]
-    # The variance if the sides were one, which stays honest when a few images agree by chance.
+    # The pooled variance, which does not shrink when a few images agree by chance.
     power = sum(np.einsum("nhwc,nhwc->hwc", vote, vote) for vote in votes)
     error = np.sqrt(power / (len(source) * len(target)))
     differs = np.abs(gap) > np.maximum(LEAST_Z * error, LEAST_AGREEMENT)
@@ -101,7 +101,7 @@ def _edge_votes(images: Tensor) -> Tensor:
     # A mid-grey border is as often lighter as darker than the picture, yet always makes an edge.
     votes = torch.cat([votes, UNSIGNED_WEIGHT * votes.abs().mean(dim=1, keepdim=True)], dim=1)
     votes = votes.contiguous(memory_format=torch.channels_last)
-    # Lopsided noise, such as dark specks on white, tilts all votes one way. An edge has two sides.
+    # Skewed noise, such as dark specks on white, biases all votes one way. Remove that bias.
     return _above_surroundings(votes, 2).permute(0, 2, 3, 1)
 
 

@@ -1,4 +1,4 @@
-"""Listing a side effect under its cause, in place of beside it."""
+"""Listing each side effect under the cause that produces it, so that it is not ranked."""
 
 from dataclasses import replace
 

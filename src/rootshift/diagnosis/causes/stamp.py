@@ -120,7 +120,7 @@ def _by_color(marked: Floats, clean: Floats) -> _Sighting | None:
     usual = np.quantile(own, 1 - LEAST_SHARE / 2, axis=1, keepdims=True)
     is_small = (usual > PATCH_AREAS[0]) & (usual < PATCH_AREAS[1])
     has_patch = is_small & (np.abs(own - usual) < SAME_AREA * usual)
-    # A colour that clipping or a curve made common covers all sorts of areas.
+    # A colour made common by clipping or a curve varies in area, unlike a stamp's.
     has_patch &= (has_patch.sum(axis=1) > (own > usual / 4).sum(axis=1) / 2)[:, None]
     best = _one_sided(has_patch, np.abs(other - usual) < SAME_AREA * usual)
     if best is None:

@@ -1,4 +1,4 @@
-"""Which changes of tone, colour or background account for the symptoms, and which only echo.
+"""Finding the changes of tone, colour or background that account for the symptoms.
 
 One change moves many symptoms: dimming a photo also lowers its contrast and greys its white
 background. So each curve is tried on the images themselves, the one that best reproduces all
@@ -89,7 +89,7 @@ class _Search:
             outside = [swatches.symptoms()[:, BACKGROUND].mean(0) for swatches in (source, target)]
             allowance += (LEAK * (outside[1] - outside[0])) ** 2
         chance = sum(np.cov(values.T) / len(values) for values in symptoms)
-        # With few images the correlations are mostly luck.
+        # With few images, the estimated correlations are mostly noise.
         trust = 1 / (1 + len(self.gap) / min(len(source), len(target)) / 2)
         covariance = trust * chance + np.diag((1 - trust) * np.diag(chance) + allowance)
         self.whiten = linalg.inv(linalg.cholesky(covariance, lower=True))
@@ -115,7 +115,7 @@ class _Search:
         return chain
 
     def price(self, factors: int) -> float:
-        """The drop in misfit that so many free numbers could buy by luck."""
+        """The penalty for this many parameters: how far they would lower the misfit by chance."""
         freedom, images = max(1, factors), min(map(len, self.swatches.values()))
         return freedom * float(stats.f.isf(FALSE_ALARM_RATE, freedom, images - 1))
 
@@ -133,7 +133,7 @@ class _Search:
         return tuple(measured)
 
     def _forward(self, retouch: Retouch, others: Chain) -> Retouch:
-        """The same cause as a change to the source if one will do, as only that can be costed."""
+        """Restate the cause as a change to the source, if that fits. Only those get a cost."""
         if retouch.side == "source":
             return retouch
         starts = (
