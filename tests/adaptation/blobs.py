@@ -3,6 +3,10 @@
 import torch
 from torch.nn import functional as F
 
+from rootshift.adaptation.refine.baseline import source_only_head
+from rootshift.adaptation.refine.source_fit import fit_source
+from rootshift.adaptation.uncertainty.familiarity import Familiarity
+
 
 class Blobs:
     def __init__(self, classes=6, width=48, *, distance=4.0, seed=0):
@@ -28,3 +32,8 @@ def predicted(head, features, side="target"):
 
 def accuracy(head, features, labels, side="target"):
     return float((predicted(head, features, side) == labels).float().mean())
+
+
+def fit_baseline(features, labels):
+    fit = fit_source(features, labels, groups=None, seed=0)
+    return source_only_head(fit, Familiarity.fit(fit))

@@ -4,10 +4,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from rootshift.adaptation.refine.baseline import fit_baseline
 from rootshift.adaptation.refine.source_fit import WIDEST_FEATURES, fit_source
 from rootshift.errors import RootshiftError
-from tests.adaptation.blobs import Blobs, accuracy
+from tests.adaptation.blobs import Blobs, accuracy, fit_baseline
 
 
 def assert_as_good_as_logistic_regression(source, labels, test, truth):

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rootshift.adaptation.refine import refinement as refine_module
-from rootshift.adaptation.refine.baseline import fit_baseline
 from rootshift.adaptation.refine.feature_head import FeatureHead
 from rootshift.adaptation.refine.refinement import refine
-from tests.adaptation.blobs import Blobs, accuracy, predicted
+from tests.adaptation.blobs import Blobs, accuracy, fit_baseline, predicted
 
 MIXES = {
     "even": 80,

@@ -6,12 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.models.head import Head
-from rootshift.adaptation.models.model import decide
 from rootshift.adaptation.pipeline import fit_and_estimate
 from rootshift.adaptation.problem import Problem
-from rootshift.adaptation.refine.baseline import fit_baseline
 from rootshift.adaptation.refine.frozen_methods import fit_refined
+from rootshift.adaptation.refine.source_fit import SourceFit, fit_source
 from rootshift.adaptation.uncertainty.estimate import Estimates
 from rootshift.aliases import Integers
 from rootshift.diagnosis.classifiers import Classify, ImageClassifier, UserModel, fit_to_source
@@ -87,18 +85,18 @@ class _CrossFitted:
     def __init__(self, source: Domain, seed: int) -> None:
         labels = source.labels.numpy()
         self._folds = stratified_folds(labels, source.groups, count=_FOLDS, seed=seed)
-        self._heads: dict[int, tuple[Head, Integers]] = {}
+        self._fits: dict[int, tuple[SourceFit, Integers]] = {}
         for fold in np.unique(self._folds).tolist():
             training = self._folds != fold
             present, indices = np.unique(labels[training], return_inverse=True)
-            head = fit_baseline(source.features[training], torch.tensor(indices), seed=seed)
-            self._heads[fold] = head, present
+            features = source.features[training]
+            fit = fit_source(features, torch.tensor(indices), groups=None, seed=seed)
+            self._fits[fold] = fit, present
 
     def predict(self, features: Tensor, rows: Integers) -> Integers:
         """Classes for features of the source's `rows`, or of changed copies of those items."""
         predicted = np.empty(len(rows), int)
-        for fold, (head, present) in self._heads.items():
+        for fold, (fit, present) in self._fits.items():
             if (unseen := self._folds[rows] == fold).any():
-                decisions = decide(head, features[unseen], "source")
-                predicted[unseen] = present[decisions.class_indices.numpy()]
+                predicted[unseen] = present[fit.predict(features[unseen]).numpy()]
         return predicted

@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
-_SMALLEST_PROBABILITY = 1e-12
+from rootshift.learning import TINY
 
 
 def fit_temperature(loss: Callable[[float], Tensor | float], low: float, high: float) -> float:
@@ -41,4 +41,4 @@ def temperature_for_accuracy(logits: Tensor, accuracy: float) -> float:
 
 def temper(probabilities: Tensor, power: Tensor | float) -> Tensor:
     """Sharpen or flatten each row. The order of its classes stays."""
-    return (power * probabilities.clamp(min=_SMALLEST_PROBABILITY).log()).softmax(dim=1)
+    return (power * probabilities.clamp(min=TINY).log()).softmax(dim=1)

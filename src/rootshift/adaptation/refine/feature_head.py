@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from rootshift.adaptation.models.buffers import Stored
 from rootshift.adaptation.models.head import Answers, TemperedHead
 from rootshift.adaptation.refine.prototypes import (
-    TINY,
     PrototypeClassifier,
     Scaling,
     Space,
@@ -18,6 +17,7 @@ from rootshift.adaptation.refine.prototypes import (
 from rootshift.adaptation.refine.source_fit import SourceFit
 from rootshift.adaptation.uncertainty.familiarity import Familiarity
 from rootshift.aliases import Side
+from rootshift.learning import TINY
 from rootshift.learning.temperature import temper
 
 # The embedding flattens the probabilities, and a gallery item's most. That keeps a misclassified

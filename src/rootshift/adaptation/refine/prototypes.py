@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-TINY = 1e-12  # Keeps a division or a logarithm finite.
+from rootshift.learning import TINY
 
 
 class Scaling(NamedTuple):

@@ -44,7 +44,7 @@ def refine(
 ) -> Refinement:
     """Adapt to `target` where it gives evidence to. The order of its rows does not matter.
 
-    The other arguments are those of `fit_baseline`.
+    Source items with the same id in `groups` stay together in cross-validation.
     """
     return refine_jointly(
         [fit_source(source, labels, groups=groups, seed=seed)], [target], seed=seed
@@ -111,10 +111,8 @@ def _sign_of_harm(
     if len(experts) == 1 and trust < _LEAST_TRUST:
         return "the target's items do not gather around the source's classes"
     # If nearly all of the target is one class, centring can split it between two classes.
-    rises = [
-        expert.graph.disagreement(after.argmax(dim=1)) - expert.graph.disagreement(before.argmax(1))
-        for expert in experts
-    ]
+    old, new = before.argmax(dim=1), after.argmax(dim=1)
+    rises = [expert.graph.disagreement(new) - expert.graph.disagreement(old) for expert in experts]
     if experts[0].gap < _COLLAPSING_GAP and np.dot(weights, rises) > _TOLERATED_DISAGREEMENT:
         return "adapting would give similar target items different classes more often"
     return None

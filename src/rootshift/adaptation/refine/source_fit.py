@@ -9,7 +9,6 @@ from torch import Tensor
 
 from rootshift.adaptation.refine.class_prior import prior_bias
 from rootshift.adaptation.refine.prototypes import (
-    TINY,
     PrototypeClassifier,
     Scaling,
     class_means,
@@ -17,6 +16,7 @@ from rootshift.adaptation.refine.prototypes import (
     whitening,
 )
 from rootshift.errors import RootshiftError
+from rootshift.learning import TINY
 from rootshift.learning.folds import stratified_folds
 from rootshift.learning.temperature import temperature_for_labels
 
@@ -74,6 +74,11 @@ class SourceFit:
     def cosines(self, points: Tensor, origin: Tensor) -> Tensor:
         """``[items, classes]``, for points around an origin of their own."""
         return self.classifier.cosines(self.classifier.space.direction_of(points - origin))
+
+    def predict(self, features: Tensor) -> Tensor:
+        """The class index of each of ``[items, features]``, without any adapting."""
+        cosines = self.cosines(self.scaling.apply(features), self.classifier.origin)
+        return self.classifier.logits(cosines).argmax(dim=1)
 
     def closeness(self, cosines: Tensor) -> float:
         """How near ``[items, classes]`` lie to a class, from 0 to 1: as near as held-out items."""

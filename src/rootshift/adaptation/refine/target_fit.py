@@ -12,7 +12,6 @@ from rootshift.adaptation.refine.expert import Expert
 from rootshift.adaptation.refine.feature_head import JointClassifier
 from rootshift.adaptation.refine.neighbour_graph import NeighbourGraph
 from rootshift.adaptation.refine.prototypes import (
-    TINY,
     PrototypeClassifier,
     Space,
     joint_directions,
@@ -20,6 +19,7 @@ from rootshift.adaptation.refine.prototypes import (
     whitening,
 )
 from rootshift.adaptation.uncertainty.unknown_classes import least_known_cosines
+from rootshift.learning import TINY
 from rootshift.learning.temperature import temper
 
 _ROUNDS = 8
@@ -40,10 +40,10 @@ def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space],
     classifiers = [_whitened(expert) for expert in experts]
     anchors = [classifier.prototype_directions() for classifier in classifiers]
 
-    def centred_on(mix: Tensor | None) -> tuple[list[Space], list[Tensor]]:
+    def centred_on(mixes: Sequence[Tensor]) -> tuple[list[Space], list[Tensor]]:
         spaces = [
-            c.space._replace(origin=e.centring.origin(e.centring.mix if mix is None else mix))
-            for c, e in zip(classifiers, experts, strict=True)
+            classifier.space._replace(origin=expert.centring.origin(mix))
+            for classifier, expert, mix in zip(classifiers, experts, mixes, strict=True)
         ]
         return spaces, [s.directions(e.points) for s, e in zip(spaces, experts, strict=True)]
 
@@ -53,7 +53,7 @@ def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space],
             [c.inverse_temperature * F.normalize(p, dim=1) for c, p in pairs], weights
         )
 
-    joint = joint_directions(centred_on(None)[1], weights)
+    joint = joint_directions(centred_on([expert.centring.mix for expert in experts])[1], weights)
     graph = NeighbourGraph.of(joint, len(counts))
     probabilities = (joint @ in_logits(anchors).T + prior_bias(counts)).softmax(dim=1)
     guesses = probabilities.argmax(dim=1)
@@ -66,7 +66,7 @@ def fit_target(experts: Sequence[Expert], weights: Tensor) -> tuple[list[Space],
     for number in range(_ROUNDS):
         probabilities = graph.smooth(probabilities)
         mix = class_mix(probabilities)
-        spaces, directions = centred_on(mix)
+        spaces, directions = centred_on([mix] * len(experts))
         # No prototype moves in the first round, while the offset and the mix settle. After that,
         # a class that is seldom the likeliest hardly moves, so it cannot take another's items.
         sizes = probabilities.sum(dim=0).lerp(

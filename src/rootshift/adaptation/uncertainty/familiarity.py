@@ -9,8 +9,9 @@ from scipy.cluster.vq import kmeans2
 from torch import Tensor
 from torch.nn import functional as F
 
-from rootshift.adaptation.refine.prototypes import TINY, Scaling
+from rootshift.adaptation.refine.prototypes import Scaling
 from rootshift.adaptation.refine.source_fit import SourceFit
+from rootshift.learning import TINY
 
 _ITEMS_A_LANDMARK = 6
 _FEWEST_A_LANDMARK = 3  # So that no single item can be recognised in a model.

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from rootshift.adaptation.models.head import Answers
 from rootshift.adaptation.refine.centring import LIKE_SOURCE, WIDEST_NEAR_GAP
 from rootshift.adaptation.refine.expert import Expert
-from rootshift.adaptation.refine.prototypes import TINY
 from rootshift.adaptation.uncertainty.estimate import Reference
+from rootshift.learning import TINY
 from rootshift.learning.temperature import temperature_for_accuracy
 
 _LEAST_VOTE = 0.78  # The share of items on which the nearest source items agree with the model.
