@@ -22,5 +22,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[dev,heic,onnx,ray]"
+	$(BIN)/pip install --quiet --editable ".[dev,heic,onnx,parquet,ray,video]"
 	touch $@ .venv/installed

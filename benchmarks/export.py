@@ -19,8 +19,7 @@ def agreement(task, method, backbone):
         session = onnxruntime.InferenceSession(exported.file)
     same = 0
     for item, label in zip(task.target.items, adapted.predictions.labels, strict=True):
-        image = Image.open(item.path)
-        image.draft(None, (224, 224))
+        image = Image.open(item.location())
         pixels = image.convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)
         probabilities = session.run(["probabilities"], {"pixels": np.asarray(pixels)[None]})[0]
         same += exported.classes[probabilities.argmax()] == label

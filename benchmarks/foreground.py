@@ -12,7 +12,6 @@ from PIL import Image
 import rootshift
 from benchmarks.common import compute_parser, print_table
 from rootshift import Engine
-from rootshift.data.preprocessing import FULL_16_BITS
 from rootshift.diagnosis.decoded import decoded_once
 from rootshift.diagnosis.detection import detect_shift
 from rootshift.diagnosis.masks import object_masks
@@ -35,9 +34,7 @@ CENTRE = np.s_[14:241, 14:241]
 def maps_and_masks(folders, engine):
     sides = [rootshift.open_collection(folder).sample(400, seed=0) for folder in folders]
     encoder = build_encoder("resnet18", size=IMAGE_SIZE)
-    sides = [
-        decoded_once(s, (224, IMAGE_SIZE), white_level=FULL_16_BITS, full_size=True) for s in sides
-    ]
+    sides = [decoded_once(s, (224, IMAGE_SIZE)) for s in sides]
     detection = detect_shift(*sides, encoder, engine, seed=0)
     observation = observe(detection, build_encoder("dinov2-small"), engine)
     masks = object_masks(observation.patches, observation.pixels)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ def lowest_cosine(first, second):
 
 def mean_accuracy(features, collection):
     paths = np.array([item.name.split("/")[0] for item in collection.items])
-    labels = np.array([item.path.parent.name for item in collection.items])
+    labels = np.array([Path(item.location()).parent.name for item in collection.items])
     sides = {name: (features[paths == name], labels[paths == name]) for name in OFFICE_DOMAINS}
     accuracies = []
     for source, target in OFFICE_TASKS:
@@ -35,7 +36,10 @@ def mean_accuracy(features, collection):
 
 def rows(data):
     office = rootshift.open_collection(data / "office31")
-    sample, files = office.select(range(0, len(office), 20)), [item.path for item in office.items]
+    sample, files = (
+        office.select(range(0, len(office), 20)),
+        [Path(item.location()) for item in office.items],
+    )
     on_gpu = uncached(sample, "cuda")
     yield "Lowest cosine to the CPU's features", lowest_cosine(on_gpu, uncached(sample, "cpu"))
 

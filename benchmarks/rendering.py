@@ -21,10 +21,11 @@ import trimesh
 from PIL import Image
 
 from benchmarks.common import argument_parser, print_table, seconds
-from rootshift.data.meshes import read_shape
-from rootshift.data.render_settings import RenderSettings
-from rootshift.data.renderer import cameras, framed, render_views
-from rootshift.data.surfaces import surface_of
+from rootshift.data.files import DiskFile
+from rootshift.data.geometry.meshes import read_shape
+from rootshift.data.geometry.render_settings import RenderSettings
+from rootshift.data.geometry.renderer import cameras, framed, render_views
+from rootshift.data.geometry.surfaces import surface_of
 
 SIZE = 224
 CAMERA_DISTANCE = 4.0
@@ -85,8 +86,15 @@ def large_mesh_rows():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sphere.ply")
         sphere.export(path)
-        preprocessing = seconds(partial(read_shape, path))
-        rendering = seconds(partial(render_views, read_shape(path), RenderSettings(), size=SIZE))
+        preprocessing = seconds(partial(read_shape, DiskFile(str(path)), path.suffix))
+        rendering = seconds(
+            partial(
+                render_views,
+                read_shape(DiskFile(str(path)), path.suffix),
+                RenderSettings(),
+                size=SIZE,
+            )
+        )
     yield [f"{len(sphere.faces):,}", f"{preprocessing:.1f}", f"{rendering:.1f}"]
 
 
@@ -96,7 +104,7 @@ def main():
     options = parser.parse_args()
     collections = {
         name: [
-            read_shape(path)
+            read_shape(DiskFile(str(path)), path.suffix)
             for path in sorted((options.data / "shapes" / folder).glob("*/*"))[:: options.every]
         ]
         for name, folder in [("CAD", "cad_train"), ("simulated scans", "scans")]

@@ -16,7 +16,10 @@ from torch import nn
 
 import rootshift
 from rootshift.cli import main
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.runtime import Runtime
+from rootshift.engine.fetching import for_each
+from rootshift.engine.scaling import with_scales
 
 CPU = Runtime(torch.device("cpu"))
 COLOURS = {"blue": (30, 60, 220), "green": (30, 190, 60), "red": (220, 40, 30)}
@@ -91,6 +94,35 @@ def tiny_network(seed=0):
 
 def tiny_backbone(size=64):
     return rootshift.Backbone(tiny_network(), size=size)
+
+
+def pictures(collection):
+    """`[items, H, W, 3]`, by the scale that the items have."""
+    return np.stack(for_each(lambda item: item.picture(Preprocessing()), collection.items)).astype(
+        int
+    )
+
+
+def pixels_of(data, **options):
+    return pictures(*with_scales(rootshift.open_collection(data, **options)))
+
+
+def encoded(image, kind="PNG"):
+    image.save(stream := io.BytesIO(), kind)
+    return stream.getvalue()
+
+
+def write_files(root, *names):
+    """A tiny image under each name, whatever its suffix."""
+    for number, name in enumerate(names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), number % 256).save(root / name, "PNG")
+    return root
+
+
+def labels_by_name(data, **options):
+    collection = rootshift.open_collection(data, **options)
+    return dict(zip((item.name for item in collection.items), collection.labels, strict=True))
 
 
 def read_csv(file):

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from rootshift.adaptation.models.model import Model as Model
     from rootshift.adaptation.models.storage import load_model as load_model
     from rootshift.adaptation.training.training_settings import Training as Training
-    from rootshift.data.memory import Features as Features
     from rootshift.data.opening import open_collection as open_collection
+    from rootshift.data.sources.memory import Features as Features
     from rootshift.encoders.backbones import Backbone as Backbone
     from rootshift.engine.engine import Engine as Engine
     from rootshift.retrieval.measures import ranking_scores as ranking_scores
@@ -31,14 +31,14 @@ if TYPE_CHECKING:
     from rootshift.verbs.searching import open_index as open_index
     from rootshift.verbs.searching import search as search
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _EXPORTS = {
     "adaptation.levels.levels_settings": ["Levels"],
     "adaptation.models.model": ["Model"],
     "adaptation.models.storage": ["load_model"],
     "adaptation.training.training_settings": ["Training"],
-    "data.memory": ["Features"],
+    "data.sources.memory": ["Features"],
     "data.opening": ["open_collection"],
     "encoders.backbones": ["Backbone"],
     "engine.engine": ["Engine"],

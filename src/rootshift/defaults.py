@@ -8,6 +8,7 @@ DOMAIN_BACKBONE = "resnet18"
 SIZE = 224
 DEVICE = "auto"
 SEED = 0
+FRAME_RATE = 1.0
 
 MapMethod = Literal["evidence", "occlusion"]
 MAP_METHOD: MapMethod = "evidence"

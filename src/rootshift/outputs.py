@@ -17,6 +17,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from rootshift.cache import Cache, cache_key
 from rootshift.errors import RootshiftError
 
 MANIFEST = ".rootshift-manifest.json"
@@ -97,6 +98,24 @@ def staged_file(path: Path, *, signature: bytes) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
 
 
+def keep_if_edited(path: Path, new: Path, cache: Cache) -> Path | None:
+    """Copy the table at `path` before `new` replaces it, unless rootshift wrote just these bytes.
+
+    A single file has no manifest, so the cache remembers that. If it forgets, a copy is made.
+    """
+    import numpy as np
+
+    digest = file_digest(new)
+    cache.put(cache_key("written", digest), np.zeros(0))
+    if not path.is_file() or not path.stat().st_size or (old := file_digest(path)) == digest:
+        return None
+    return _keep_copy(path, old) if cache.get(cache_key("written", old)) is None else None
+
+
+def _keep_copy(path: Path, digest: str) -> Path:
+    return Path(shutil.copy(path, path.with_suffix(f".edited-{digest[:8]}{path.suffix}")))
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -167,7 +186,7 @@ def _commit(folder: Path, kind: str, keep_edits: tuple[str, ...]) -> None:
                 (stage / name).unlink(missing_ok=True)
                 files[name] = digest
             else:
-                shutil.copy(path, path.with_suffix(f".edited-{edited[:8]}.csv"))
+                _keep_copy(path, edited)
     (stage / MANIFEST).write_text(json.dumps({"kind": kind, "files": files}, indent=1))
     for path in stage.rglob("*"):
         if path.is_file():

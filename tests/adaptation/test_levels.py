@@ -60,7 +60,7 @@ def test_levels_match_a_loop_over_patches(patches):
     mean_colour = nn.Sequential(nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1))
     backbone = build_encoder(rootshift.Backbone(mean_colour, size=64, mean=(0,) * 3, std=(1,) * 3))
     levels = rootshift.Levels(patches=patches)
-    extractor = LevelFeatures(levels, backbone, backbone, Brightness(1))
+    extractor = LevelFeatures(levels, backbone, backbone, Brightness(12))
     ramp = torch.linspace(0, 255, 448)[None, :, None].expand(448, 448, 3)
     features = extractor(ramp[None, None].to(torch.uint8))[0, 3:].view(3, len(SCALES), 3)
     for scale, (side, corners) in enumerate(zip(SCALES, extractor.corners, strict=True)):
@@ -95,7 +95,7 @@ def test_a_resnet_of_format_1_keeps_its_smaller_feature_map(source, target, plai
     description = json.loads((tmp_path / "model.json").read_text())
     del description["levels"]["shared_size"]
     for encoder in description["encoders"]:
-        encoder["reading"] = encoder.pop("preprocessing")
+        encoder["reading"] = encoder.pop("preprocessing") | {"white_level": 65535}
     (tmp_path / "model.json").write_text(json.dumps(description | {"format": 1}))
     assert rootshift.predict(tmp_path, target) == adapted.predictions
 

@@ -1,6 +1,9 @@
 """A collection as people really keep one gives the clean one's result, through every command."""
 
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -26,7 +29,9 @@ SAVERS = (
 )
 
 
-@pytest.fixture(scope="module", params=["folder", "list", "table"])
+@pytest.fixture(
+    scope="module", params=["folder", "list", "table", "zip", "gztar", "xlsx", "parquet"]
+)
 def messy(request, target, tmp_path_factory):
     root = tmp_path_factory.mktemp("messy")
     for number, file in enumerate(sorted(target.rglob("*.png"))):
@@ -38,6 +43,17 @@ def messy(request, target, tmp_path_factory):
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_bytes(content)
     files = [file for name in ("blue", "green", "Red") for file in sorted(root.glob(f"*/{name}/*"))]
+    if request.param in ("zip", "gztar"):
+        return shutil.make_archive(tmp_path_factory.mktemp("packed") / "a", request.param, root)
+    table = pd.DataFrame({"id": [file.relative_to(root).as_posix() for file in files]})
+    table["kind"] = [file.parent.name for file in files]
+    if request.param == "xlsx":
+        table.to_excel(root / "a.xlsx", index=False, startrow=2)
+        return root / "a.xlsx"
+    if request.param == "parquet":
+        table["id"] = [{"bytes": (root / path).read_bytes(), "path": path} for path in table["id"]]
+        table.to_parquet(root / "a.parquet", row_group_size=10)
+        return root / "a.parquet"
     (root / "images" / "loop").symlink_to(root)
     if request.param == "folder":
         return root
@@ -70,6 +86,7 @@ def test_predict_and_evaluate(messy, model, source, target, tmp_path):
     assert (ours["accuracy"], ours["map"]) == pytest.approx((clean["accuracy"], clean["map"]))
 
 
+@pytest.mark.parametrize("messy", ["folder", "list", "zip", "parquet"], indirect=True)
 def test_adapt(messy, model, source, tiny, tmp_path):
     assert skipped(run("adapt", source, messy, "--out", tmp_path, *tiny, "--json").json) == {
         *BROKEN
@@ -83,9 +100,11 @@ def test_index_and_search(messy, target, tiny, tmp_path):
     assert run("index", messy, "--out", out, *tiny, "--json").json["count"] == 36
     found = run("search", out, target, "-k", 1, "--html", tmp_path / "a.html", "--json").json
     assert np.max([result["matches"][0]["distance"] for result in found["results"]]) < 1e-2
-    assert "<script" not in (tmp_path / "a.html").read_text()
+    page = (tmp_path / "a.html").read_text()
+    assert ("<script" in page, page.count("<img")) == (False, 2 * 36)
 
 
+@pytest.mark.parametrize("messy", ["folder", "table", "gztar", "parquet"], indirect=True)
 def test_explain(messy, target, tiny_explain, tmp_path):
     found = run(
         "explain", target, messy, "--out", tmp_path, "--quick", *tiny_explain, "--json"

@@ -1,5 +1,6 @@
 import gzip
 import struct
+import zipfile
 
 import h5py
 import numpy as np
@@ -11,8 +12,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from rootshift import Features, RootshiftError, open_collection
-from rootshift.data.arrays import read_arrays
-from rootshift.data.preprocessing import Preprocessing
+from rootshift.data.sources.arrays import read_arrays
+from tests.support import pixels_of, scene
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 8, 8), dtype=np.uint8)
 LABELS = np.array([3, 1, 3, 0, 1], np.uint8)
@@ -28,8 +29,7 @@ def idx(array):
 
 def assert_holds_the_digits(data):
     collection = open_collection(data)
-    pixels = np.stack([item.views(Preprocessing(8))[0, ..., 0] for item in collection.items])
-    assert (pixels == IMAGES).all()
+    assert (pixels_of(collection)[..., 0] == IMAGES).all()
     assert collection.labels == ("3", "1", "3", "0", "1")
 
 
@@ -85,6 +85,9 @@ def test_idx_reads_back_whole_or_not_at_all(tmp_path_factory, array, cut):
     "data",
     [
         (IMAGES, LABELS),
+        (IMAGES.astype(np.int64), LABELS[:, None]),
+        (IMAGES.astype(np.uint16), np.eye(4)[LABELS]),
+        (list(IMAGES.astype(np.float32)), ["3", "1.0", "03", "0", "1"]),
         (IMAGES.astype(np.float32), LABELS.astype(float)),
         (torch.tensor(IMAGES)[:, None] / 255, torch.tensor(LABELS)),
         ([Image.fromarray(image) for image in IMAGES], LABELS.tolist()),
@@ -108,3 +111,35 @@ def test_python_objects(data):
 def test_bad_objects(data, message):
     with pytest.raises(RootshiftError, match=message):
         open_collection(data)
+
+
+def test_very_many_tiny_rows_are_refused_from_the_header(tmp_path):
+    header = {"descr": "|u1", "fortran_order": False, "shape": (10**8, 1, 1)}
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("x.npy", "w") as stream:
+        np.lib.format.write_array_header_1_0(stream, header)
+    with pytest.raises(RootshiftError, match="100,000,000 items, over the limit"):
+        open_collection(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("width", [64, 384, 1024])
+@pytest.mark.parametrize("kind", ["unit", "signed", "sparse", "spectra"])
+def test_embeddings_are_never_taken_for_small_images(tmp_path, width, kind):
+    noise = np.random.default_rng(0).standard_normal((30, width))
+    values = {
+        "unit": np.abs(noise) / 5,
+        "signed": noise,
+        "sparse": noise.clip(0),
+        "spectra": np.sin(np.arange(width) * 2 / np.sqrt(width) + noise[:, :1]) + 1,
+    }[kind]
+    np.savez(tmp_path / "a.npz", x=values, y=np.arange(30) % 2)
+    np.save(tmp_path / "a.npy", values)
+    assert all(open_collection(tmp_path / name).holds_features for name in ("a.npz", "a.npy"))
+
+
+def test_flat_float_rows_that_look_like_pictures_are_images(tmp_path):
+    random = np.random.default_rng(0)
+    rows = [np.asarray(scene(random, "red", (16, 16)).convert("F")).ravel() / 256 for _ in range(9)]
+    np.savez(tmp_path / "a.npz", x=rows)
+    np.savez(tmp_path / "b.npz", embeddings=rows)
+    assert not open_collection(tmp_path / "a.npz").holds_features
+    assert open_collection(tmp_path / "b.npz").holds_features

@@ -4,11 +4,9 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
 import rootshift
-from rootshift.data.depth import white_level
-from rootshift.data.items import ImageFile
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.errors import UnreadableItem
 from tests.support import scene
@@ -17,10 +15,12 @@ PHOTO = scene(np.random.default_rng(0), "red", size=(64, 48))
 GREY = np.asarray(PHOTO.convert("L"))
 
 
-def read(path, **preprocessing):
-    return np.asarray(ImageFile(path.name, path).picture(Preprocessing(**preprocessing))).astype(
-        int
-    )
+def item_at(path):
+    return rootshift.open_collection([path]).items[0]
+
+
+def read(path):
+    return np.asarray(item_at(path).picture(Preprocessing())).astype(int)
 
 
 @pytest.mark.parametrize(
@@ -72,30 +72,15 @@ def test_16_bits_are_scaled_and_not_clipped(tmp_path, suffix):
     assert (read(tmp_path / f"a.{suffix}")[..., 0] == GREY).all()
 
 
-def test_a_12_bit_sensor_gets_one_scale_for_both_collections(tmp_path):
-    for name, gain in (("bright", 16), ("dim", 4)):
-        (tmp_path / name).mkdir()
-        Image.fromarray(GREY.astype(np.uint16) * gain).save(tmp_path / name / "a.png")
-    white = white_level(rootshift.open_collection(tmp_path / name) for name in ("bright", "dim"))
-    assert white == 4095
-    bright, dim = (read(tmp_path / n / "a.png", white_level=white) for n in ("bright", "dim"))
-    assert np.abs(bright[..., 0] - GREY).max() <= 1
-    assert dim.mean() == pytest.approx(bright.mean() / 4, rel=0.02)
-
-
-def test_values_past_the_scale_are_refused_and_not_clipped(tmp_path):
-    Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / "a.png")
-    with pytest.raises(UnreadableItem, match="between 0 and 4095"):
-        read(tmp_path / "a.png", white_level=4095)
-
-
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
-def test_truncated_files_are_never_padded(tmp_path, suffix):
+def test_truncated_files_are_never_padded(tmp_path, suffix, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)  # As many training scripts do.
     file = tmp_path / f"a.{suffix}"
     PHOTO.save(file)
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 3 // 4])
     with pytest.raises(UnreadableItem, match="truncated"):
         read(file)
+    assert ImageFile.LOAD_TRUNCATED_IMAGES
 
 
 @pytest.mark.parametrize(("content", "reason"), [(b"", "empty"), (b"hello", "not an image")])
@@ -105,7 +90,6 @@ def test_other_files_give_their_reason(tmp_path, content, reason):
         read(tmp_path / "a.jpg")
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [13_300, 60_000])
 def test_huge_images_are_refused_from_their_header(tmp_path, side):
     PHOTO.save(tmp_path / "a.png")
@@ -117,15 +101,59 @@ def test_huge_images_are_refused_from_their_header(tmp_path, side):
         read(tmp_path / "a.png")
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_100_megapixel_photo_is_read(tmp_path):
     Image.new("L", (11_600, 8_700), 90).save(tmp_path / "a.jpg")
-    assert (ImageFile("a", tmp_path / "a.jpg").views(Preprocessing()) == 90).all()
+    assert (item_at(tmp_path / "a.jpg").views(Preprocessing()) == 90).all()
 
 
 def test_heic_without_the_extra_names_the_install_command(tmp_path, monkeypatch):
     PHOTO.save(tmp_path / "a.heic")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    monkeypatch.setattr("rootshift.data.images._FORMATS", ["JPEG"])
+    monkeypatch.setattr("rootshift.data.pixels.images._FORMATS", ["JPEG"])
     with pytest.raises(UnreadableItem, match=r'pip install ".\[heic\]"'):
         read(tmp_path / "a.heic")
+
+
+def test_a_white_icon_stays_visible(tmp_path):
+    icon = Image.new("RGBA", PHOTO.size, "white")
+    icon.putalpha(Image.fromarray(GREY > 120))
+    icon.save(tmp_path / "a.png")
+    assert ((read(tmp_path / "a.png")[..., 0] > 127) == (GREY > 120)).all()
+
+
+RESOLUTION_AS_TEXT = struct.pack("<HHI4sHHI4s", 274, 3, 1, b"\3", 282, 2, 3, b"72")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "turns"),
+    [
+        ("a.jpg", {"exif": b"Exif\0\0II*\0\x08\0\0\0\2\0" + RESOLUTION_AS_TEXT + bytes(4)}, 2),
+        ("a.jpg", {"exif": b"Exif\0\0junkjunk", "dpi": (72, 72)}, 0),
+        ("a.png", {"exif": b"junk"}, 0),
+        ("a.png", {"icc_profile": bytes(3_000_000)}, 0),
+        ("a.tif", {"tiffinfo": {274: 6}}, 3),
+    ],
+)
+def test_odd_metadata_does_not_cost_the_picture(tmp_path, name, options, turns):
+    PHOTO.save(tmp_path / name, **options)
+    PHOTO.save(tmp_path / f"plain{name}")
+    assert (read(tmp_path / name) == np.rot90(read(tmp_path / f"plain{name}"), turns)).all()
+
+
+def test_heic_is_not_read_from_its_thumbnail(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (300, 300), np.uint8)
+    Image.fromarray(noise).save(
+        tmp_path / "a.heic", thumbnails=[100], enc_params={"preset": "fast"}
+    )
+    assert item_at(tmp_path / "a.heic").picture(Preprocessing(64)).size == (300, 300)
+
+
+@pytest.mark.parametrize(("size", "tolerance"), [((1300, 1000), 0), ((3001, 2703), 0.3)])
+def test_equal_pixels_give_the_same_input_in_any_format(tmp_path, size, tolerance):
+    scene(np.random.default_rng(0), "red").resize(size).save(tmp_path / "a.jpg")
+    pixels = Image.open(tmp_path / "a.jpg")
+    pixels.save(tmp_path / "a.bmp")
+    items = rootshift.open_collection([tmp_path / "a.jpg", tmp_path / "a.bmp", pixels]).items
+    jpeg, lossless, in_memory = (item.views(Preprocessing()).astype(int) for item in items)
+    assert np.abs(jpeg - lossless).mean() <= tolerance
+    assert (lossless == in_memory).all()

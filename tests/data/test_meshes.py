@@ -9,10 +9,11 @@ import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rootshift.data import mesh_sizes, meshes
-from rootshift.data.meshes import read_shape
-from rootshift.data.render_settings import RenderSettings
-from rootshift.data.renderer import render_views
+from rootshift.data.files import DiskFile
+from rootshift.data.geometry import mesh_sizes, meshes
+from rootshift.data.geometry.meshes import read_shape
+from rootshift.data.geometry.render_settings import RenderSettings
+from rootshift.data.geometry.renderer import render_views
 from rootshift.errors import UnreadableItem
 
 BOX = trimesh.creation.box([1, 2, 3])
@@ -24,6 +25,8 @@ BOX_FILES = {
     "box.stl": BOX.export(file_type="stl"),
     "solid.stl": b"solid" + BOX.export(file_type="stl")[5:],
     "text.stl": BOX.export(file_type="stl_ascii").encode(),
+    "upper.stl": BOX.export(file_type="stl_ascii").upper().encode(),
+    "bare.off": BOX.export(file_type="off").removeprefix("OFF\n").encode(),
     "box.glb": BOX.export(file_type="glb"),
 }
 HOUSE = "0 0 0\n2 0 0\n2 1 0\n1 2 0\n0 1 0\n"  # a pentagon of area 3
@@ -36,7 +39,7 @@ def read(tmp_path_factory):
 
     def write_and_read(name, content, **options):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_shape(folder / name, **options)
+        return read_shape(DiskFile(str(folder / name)), (folder / name).suffix.lower(), **options)
 
     return write_and_read
 
@@ -149,7 +152,6 @@ def test_a_file_that_is_cut_short_is_refused(name, read):
             edited_glb(lambda s: s.update(extensionsRequired=["KHR_draco_mesh_compression"])),
             "compressed",
         ),
-        ("a.txt", "OFF", "not a shape file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
 )
@@ -160,7 +162,7 @@ def test_an_unusable_file_gives_its_reason(name, content, reason, read):
 
 def test_a_missing_file_gives_its_reason(tmp_path):
     with pytest.raises(UnreadableItem, match="No such file"):
-        read_shape(tmp_path / "absent.off")
+        read_shape(DiskFile(str(tmp_path / "absent.off")), ".off")
 
 
 @pytest.mark.parametrize("name", BOX_FILES)
@@ -187,3 +189,43 @@ def test_damage_anywhere_gives_a_picture_or_a_reason(read, name, share, noise):
     with suppress(UnreadableItem):
         shape = read(name, content[:at] + noise + content[at + len(noise) :])
         assert render_views(shape, RenderSettings(views=1), size=8).shape == (1, 8, 8, 3)
+
+
+def first_primitive(scene):
+    return scene["meshes"][0]["primitives"][0]
+
+
+def positions(scene):
+    return scene["accessors"][first_primitive(scene)["attributes"]["POSITION"]]
+
+
+@pytest.mark.parametrize(
+    ("edit", "feature"),
+    [
+        (lambda scene: first_primitive(scene).update(mode=6), "triangle fans"),
+        (lambda scene: positions(scene).update(sparse={"count": 1}), "sparse accessors"),
+        (lambda scene: positions(scene).update(normalized=True), "quantised positions"),
+        (
+            lambda scene: scene["nodes"][-1].update(extensions={"EXT_mesh_gpu_instancing": {}}),
+            "instancing",
+        ),
+    ],
+)
+def test_glb_geometry_that_would_be_lost_is_refused_by_name(read, edit, feature):
+    with pytest.raises(UnreadableItem, match=feature):
+        read("a.glb", edited_glb(edit))
+
+
+def test_ply_strips_are_not_taken_for_a_point_cloud(read):
+    header = "ply\nformat ascii 1.0\nelement vertex 5\n"
+    header += "".join(f"property float {axis}\n" for axis in "xyz")
+    header += "element tristrips 1\nproperty list int int vertex_indices\nend_header\n"
+    with pytest.raises(UnreadableItem, match="tristrips"):
+        read("a.ply", header + HOUSE + "5 0 1 4 2 3\n")
+
+
+def test_an_stl_of_two_solids_is_read_whole_or_not_at_all(read):
+    solid = BOX_FILES["text.stl"] + b"\n"
+    assert len(read("a.stl", solid * 2).faces) == 24
+    with pytest.raises(UnreadableItem, match="cut short"):
+        read("a.stl", solid + solid[: len(solid) // 2])

@@ -8,10 +8,10 @@ import trimesh
 from scipy.ndimage import binary_erosion
 from scipy.spatial.transform import Rotation
 
-from rootshift.data import rasteriser
-from rootshift.data.meshes import Shape
-from rootshift.data.render_settings import RenderSettings
-from rootshift.data.renderer import render_views
+from rootshift.data.geometry import rasteriser
+from rootshift.data.geometry.meshes import Shape
+from rootshift.data.geometry.render_settings import RenderSettings
+from rootshift.data.geometry.renderer import render_views
 from rootshift.errors import RootshiftError, UnreadableItem
 
 SETTINGS = RenderSettings()

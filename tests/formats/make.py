@@ -42,6 +42,7 @@ def with_descriptors(source, target):
         ),
         mock.patch.object(backbones, "_timm_network", lambda *_, **__: copy.deepcopy(resnet)),
         mock.patch.object(backbones, "_hub_weights", str),
+        mock.patch.object(backbones, "read_tensors"),
         mock.patch.object(ensemble, "Textures", side_effect=compressible_textures, SIZE=112),
         mock.patch.object(ensemble, "helpers_needed", lambda _: [*ensemble.TITLES][1:]),
         mock.patch.object(small_network, "SCHEDULE", replace(small_network.SCHEDULE, steps=50)),
@@ -56,6 +57,8 @@ def with_descriptors(source, target):
 def answers(folder):
     """What the model or index in `folder` says of the saved queries."""
     queries = np.load(folder.parent / "queries.npy")
+    if folder.name == "scaled":
+        queries = queries.astype(np.uint16) * 16
     if (folder / "index.json").exists():
         found = rootshift.search(rootshift.open_index(folder, module=tiny_network()), queries, k=2)
         return [[row["path"], row["distance"]] for row in found.rows()]
@@ -82,9 +85,13 @@ def main():
     (root / "experts").mkdir()
     inverted = list(map(ImageOps.invert, target))
     storage.write_model(with_descriptors(source, inverted), root / "experts")
+    (root / "scaled").mkdir()
+    deep = [np.asarray(image, np.uint16) * 16 for image in source[0]], source[1]
+    chosen = rootshift.open_collection(deep, window=(100, 4000), bands=(3, 2, 1))
+    storage.write_model(rootshift.adapt(chosen, chosen, **tiny).model, root / "scaled")
     rootshift.index(source, root / "index", **tiny)
     (root / "index" / ".rootshift-lock").unlink(missing_ok=True)
-    expected = {name: answers(root / name) for name in (*methods, "experts", "index")}
+    expected = {name: answers(root / name) for name in (*methods, "experts", "scaled", "index")}
     (root / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

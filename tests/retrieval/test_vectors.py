@@ -102,6 +102,20 @@ def test_recall_holds_where_the_first_setting_fails(candidates, hub, monkeypatch
     assert np.mean([np.isin(*pair) for pair in zip(truth, found, strict=True)]) >= 0.95
 
 
+def test_recall_holds_after_half_is_replaced_again_and_again(monkeypatch):
+    monkeypatch.setattr(neighbours, "CANDIDATES_ON_SEARCH", (10, 16, 32, 64, 128, 256))
+    random, items, queries = np.random.default_rng(0), points(2000), points(100, seed=9)
+    keys, store = np.arange(2000), filled(items)
+    for turn in range(1, 4):
+        leaving = random.permutation(2000)[:1000]
+        store.remove(keys[leaving])
+        keys[leaving], items[leaving] = np.arange(1000) + 2000 * turn, points(1000, seed=turn)
+        store.add(keys[leaving], items[leaving])
+    truth, found = keys[cdist(queries, items).argsort()[:, :10]], store.search(queries, 10)[0]
+    assert not store.is_exact
+    assert np.mean([np.isin(*pair) for pair in zip(truth, found, strict=True)]) >= 0.98
+
+
 def test_vectors_out_of_the_graphs_reach_are_still_returned(monkeypatch):
     monkeypatch.setattr(neighbours, "LINKS_PER_NODE", 2)
     monkeypatch.setattr(neighbours, "WANTED_RECALL", 0)

@@ -77,7 +77,7 @@ def test_the_scale_of_16_bit_images_is_kept_in_the_model(source, tmp_path, weigh
         Image.fromarray(red.astype(np.uint16) * 16).save(folder / file.name)
     backbone = rootshift.Backbone("test_resnet", weights, size=48)
     rootshift.adapt(tmp_path / "deep", tmp_path / "deep", tmp_path / "model", backbone=backbone)
-    assert rootshift.load_model(tmp_path / "model").preprocessing.white_level == 4095
+    assert rootshift.load_model(tmp_path / "model").scales["target"].window.white == 4095
 
 
 def test_evaluate_matches_classes_by_name(model, target, tmp_path):

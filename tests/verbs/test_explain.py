@@ -215,4 +215,6 @@ def test_each_image_is_decoded_once(source, target, tmp_path, options):
         ImageFile, "picture", autospec=True, side_effect=ImageFile.picture
     ) as spy:
         explain(source, target, tmp_path, maps=1, **options)
-    assert len({call.args[0].path for call in spy.call_args_list}) == spy.call_count == 42 + 36
+    assert (
+        len({call.args[0].location() for call in spy.call_args_list}) == spy.call_count == 42 + 36
+    )

@@ -77,7 +77,7 @@ def test_a_descriptor_ignores_turns_units_and_origin_but_not_the_up_axis(tmp_pat
 def test_views_are_rendered_once(pair):
     rootshift.features(pair[0], backbone=tiny_backbone())
     other = rootshift.Backbone(torch.nn.AdaptiveAvgPool2d(2), size=64)
-    with mock.patch("rootshift.data.renderer.render_views", side_effect=AssertionError):
+    with mock.patch("rootshift.data.geometry.renderer.render_views", side_effect=AssertionError):
         assert rootshift.features(pair[0], backbone=other).values.shape == (10, 2 * 12)
 
 

@@ -53,6 +53,7 @@ class Embeddings:
 @dataclass(frozen=True, eq=False)
 class Adaptation(Result):
     method: str
+    settings: dict[str, Any]  # The other arguments that decide the model.
     adapted: bool
     reason: str
     experts: dict[str, float]  # Their weights. Empty unless the default method chose them.

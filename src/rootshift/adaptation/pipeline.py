@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,8 @@ from rootshift.adaptation.refine.frozen_methods import refine_problem
 from rootshift.adaptation.refine.refinement import Refinement
 from rootshift.adaptation.uncertainty.estimate import Estimates, class_accuracy, estimate_accuracy
 from rootshift.adaptation.uncertainty.spot_check import MeasuredAccuracy, items_to_label
-from rootshift.data.items import thumbnail
+from rootshift.data.classes import listed
+from rootshift.engine.fetching import thumbnails
 
 _PLOTTED_A_SIDE = 300
 _ITEMS_SHOWN = 18
@@ -58,12 +60,14 @@ def adapt_with(
     problem: Problem,
     *,
     target_labels: Mapping[str, str],
-    notes: tuple[str, ...],
+    settings: dict[str, Any],
+    notes: Sequence[str],
 ) -> Adaptation:
     """`target_labels` only score the result."""
     checked = fit_and_estimate(problem, fit_method)
     fit, source = checked.fit, problem.source.collection
-    model = Model(method, source.classes, fit.features[1].shape[1], fit.extractor, fit.head)
+    width = fit.features[1].shape[1]
+    model = Model(method, source.classes, width, fit.extractor, fit.head, problem.scales)
     as_given = np.argsort(problem.target.positions)
     target = problem.target.collection.select(as_given)
     predictions = model.predictions(target, Decisions(*(part[as_given] for part in checked.after)))
@@ -73,17 +77,16 @@ def adapt_with(
 
     def shown(rows: Sequence[int]) -> tuple[ShownItem, ...]:
         """Evenly spaced, so that the pictures are typical and not the best cases."""
+        rows = rows[:: len(rows) // (_ITEMS_SHOWN + 1) + 1][:_ITEMS_SHOWN]
+        pictures = thumbnails([target.items[row] for row in rows], model.preprocessing)
         return tuple(
-            ShownItem(
-                predictions.predictions[row],
-                before[row],
-                thumbnail(target.items[row], model.preprocessing),
-            )
-            for row in rows[:: len(rows) // (_ITEMS_SHOWN + 1) + 1][:_ITEMS_SHOWN]
+            ShownItem(predictions.predictions[row], before[row], picture)
+            for row, picture in zip(rows, pictures, strict=True)
         )
 
     return Adaptation(
         method=method,
+        settings=settings,
         adapted=fit.adapted,
         reason=fit.reason,
         experts=dict(fit.experts),
@@ -95,7 +98,12 @@ def adapt_with(
         changed=len(changed),
         unfamiliar=len(unfamiliar),
         skipped=(*source.skipped, *target.skipped),
-        notes=(*notes, *_copy_notes(problem), *fit.notes),
+        notes=(
+            *dict.fromkeys(source.notes + target.notes),
+            *notes,
+            *_copy_notes(problem),
+            *fit.notes,
+        ),
         model=model,
         predictions=predictions,
         changed_examples=shown(changed),
@@ -137,7 +145,15 @@ def _copy_notes(problem: Problem) -> list[str]:
         "Target items that repeat another": len(target) - len(set(target)),
         "Items that are in both the source and the target": len(set(source) & set(target)),
     }
-    return [f"{finding}: {count:,}." for finding, count in counts.items() if count]
+    notes = [f"{finding}: {count:,}." for finding, count in counts.items() if count]
+    collection, firsts = problem.source.collection, dict[str, int]()
+    clashes = [
+        f"{collection.items[firsts[digest]].name} = {collection.items[row].name}"
+        for row, digest in enumerate(source)
+        if collection.labels[firsts.setdefault(digest, row)] != collection.labels[row]
+    ]
+    clash_note = f"Identical source files have different labels: {listed(clashes)}."
+    return [*notes, clash_note] if clashes else notes
 
 
 def _embeddings(problem: Problem, fit: Fit) -> Embeddings:

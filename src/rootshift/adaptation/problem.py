@@ -8,10 +8,13 @@ from torch import Tensor
 
 from rootshift.adaptation.models.head import TemperedHead
 from rootshift.adaptation.uncertainty.estimate import Reference
+from rootshift.aliases import Side
 from rootshift.data.collection import HOW_TO_LABEL, Collection
+from rootshift.data.pixels.scale import PixelScale
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.engine.domain import Domain
 from rootshift.engine.engine import Engine
+from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError
 
 FeaturePair = tuple[Tensor, Tensor]  # The source's and the target's.
@@ -41,7 +44,7 @@ class Problem:
         """Both sides are put in order of content, so that no method can depend on file names."""
         sides = [
             engine.read(collection, encoder).in_content_order()
-            for collection in (source, target.without_labels())
+            for collection in with_scales(source, target.without_labels())
         ]
         require_classes(sides[0].collection)
         widths = [side.features.shape[1] for side in sides]
@@ -54,6 +57,10 @@ class Problem:
     @property
     def features(self) -> FeaturePair:
         return self.source.features, self.target.features
+
+    @property
+    def scales(self) -> dict[Side, PixelScale]:
+        return {"source": self.source.collection.scale, "target": self.target.collection.scale}
 
     @property
     def class_count(self) -> int:

@@ -8,10 +8,13 @@ from typer import Argument, Option
 import rootshift
 from rootshift import defaults
 from rootshift.cli import options
+from rootshift.cli.opener import Opener, numbers, reads_collections
 from rootshift.cli.printing import columns, show
 
 
+@reads_collections
 def adapt(
+    opener: Opener,
     source: options.Source,
     target: options.Target,
     out: Annotated[Path, Option(help="The folder for the model and its report.")],
@@ -73,7 +76,7 @@ def adapt(
     given = locals()
     chosen = rootshift.Backbone(backbone or defaults.BACKBONE, weights, size)
     adaptation = rootshift.adapt(
-        *options.sides(source, target, source_up, target_up),
+        *opener.sides(source, target, source_up, target_up),
         out,
         method=method,
         backbone=chosen if backbone or weights or size else None,
@@ -90,7 +93,9 @@ def adapt(
     show(adaptation, as_json=as_json, details=details)
 
 
+@reads_collections
 def predict(
+    opener: Opener,
     model: options.Model,
     items: Annotated[str, Argument(metavar="INPUT", help=f"One file, or {options.COLLECTION}.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
@@ -101,12 +106,14 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Classify images or shapes with a saved model."""
-    collection = rootshift.open_collection(items, up=up)
+    collection = opener.open(items, up)
     predictions = rootshift.predict(model, collection, out, side=side, device=device, ray=ray)
     show(predictions, as_json=as_json, details=[f"Predictions: {out}"])
 
 
+@reads_collections
 def evaluate(
+    opener: Opener,
     model: options.Model,
     labelled: Annotated[str, Argument(help=f"Items with labels: {options.COLLECTION}.")],
     gallery: Annotated[str | None, Option(help="Also score how each item ranks this.")] = None,
@@ -121,8 +128,8 @@ def evaluate(
     """Measure a model's accuracy, and its retrieval against a gallery."""
     evaluation = rootshift.evaluate(
         model,
-        rootshift.open_collection(labelled, up=up),
-        gallery=None if gallery is None else rootshift.open_collection(gallery, up=gallery_up),
+        opener.open(labelled, up, is_target=True),
+        gallery=None if gallery is None else opener.open(gallery, gallery_up),
         html=html,
         side=side,
         device=device,
@@ -135,7 +142,9 @@ def evaluate(
     show(evaluation, as_json=as_json, details=table)
 
 
+@reads_collections
 def sweep(
+    opener: Opener,
     source: options.Source,
     target: options.Target,
     out: Annotated[Path, Option(help="The folder for the table and the plots.")],
@@ -168,16 +177,12 @@ def sweep(
 ) -> None:
     """Try the network method's loss weights against labelled queries."""
     given = locals()
-    try:
-        numbers = [float(value) for value in values.split(",")]
-    except ValueError:
-        raise rootshift.RootshiftError(f"--values takes numbers, not {values!r}") from None
     result = rootshift.sweep(
-        *options.sides(source, target, source_up, target_up),
+        *opener.sides(source, target, source_up, target_up),
         out,
-        queries=None if queries is None else rootshift.open_collection(queries, up=target_up),
+        queries=None if queries is None else opener.open(queries, target_up, is_target=True),
         vary=[name.strip().replace("-", "_") for name in vary.split(",")],
-        values=numbers,
+        values=numbers("--values", values, float),
         grid=grid,
         training=options.settings_from(rootshift.Training, given),
         backbone=rootshift.Backbone(backbone, weights, size),

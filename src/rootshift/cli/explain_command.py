@@ -9,6 +9,7 @@ from typer import Exit, Option
 import rootshift
 from rootshift import defaults
 from rootshift.cli import options
+from rootshift.cli.opener import Opener, reads_collections
 from rootshift.cli.printing import show
 
 if TYPE_CHECKING:
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 SHIFT_FOUND = 1
 
 
+@reads_collections
 def explain(
+    opener: Opener,
     source: options.Source,
     target: options.Target,
     out: Annotated[Path, Option(help="The folder for the report.")],
@@ -38,6 +41,9 @@ def explain(
     quick: Annotated[bool, Option("--quick", help="Skip the causes and the accuracy.")] = False,
     masks: Annotated[Path | None, Option(help="Object masks, in source/ and target/.")] = None,
     classifier: Annotated[Path | None, Option(help="Your model, as an ONNX file.")] = None,
+    classes: Annotated[
+        Path | None, Option(help="A file with its classes in order, one on each line.")
+    ] = None,
     costs: Annotated[
         int, Option(help="For how many causes to measure the accuracy lost.")
     ] = defaults.COSTED_CAUSES,
@@ -58,7 +64,7 @@ def explain(
 ) -> None:
     """Say how two collections differ, where, why, and at what cost."""
     explanation = rootshift.explain(
-        *options.sides(source, target, source_up, target_up),
+        *opener.sides(source, target, source_up, target_up),
         out,
         maps=maps,
         map_method=map_method,
@@ -68,6 +74,7 @@ def explain(
         quick=quick,
         masks=masks,
         classifier=classifier,
+        classes=classes,
         costs=costs,
         backbone=rootshift.Backbone(backbone, weights),
         domain_backbone=rootshift.Backbone(domain_backbone, domain_weights),

@@ -3,19 +3,15 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-import rootshift
 from rootshift import defaults
 from rootshift.defaults import UpAxis
 
-if TYPE_CHECKING:
-    from rootshift.data.collection import Collection
-
-COLLECTION = "a folder, a list file, a CSV table or an array file"
-BACKBONES = "dinov2-small, dinov2-base, resnet18, resnet50, or any timm name"
+COLLECTION = "a folder, an archive, a table, an array file or a video"
+BACKBONES = "dinov2-small, dinov2-base, resnet18, resnet50, a timm name, or hf-hub:OWNER/NAME"
 
 Source = Annotated[str, Argument(help=f"The labelled collection: {COLLECTION}.")]
 Target = Annotated[str, Argument(help="The collection on which the model must work.")]
@@ -53,15 +49,6 @@ Adversary = Annotated[
     defaults.Adversary | None, Option(help="For network: the adversarial loss [cdan].")
 ]
 LossWeight = Annotated[float | None, Option(help="For network: the weight of this loss.")]
-
-
-def sides(
-    source: str, target: str, source_up: UpAxis | None, target_up: UpAxis | None
-) -> "tuple[Collection, Collection]":
-    return (
-        rootshift.open_collection(source, up=source_up),
-        rootshift.open_collection(target, up=target_up),
-    )
 
 
 def settings_from(kind: Any, options: dict[str, Any]) -> Any:

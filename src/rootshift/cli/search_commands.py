@@ -8,10 +8,13 @@ from typer import Argument, Option
 import rootshift
 from rootshift import defaults
 from rootshift.cli import options
+from rootshift.cli.opener import Opener, reads_collections
 from rootshift.cli.printing import columns, show
 
 
+@reads_collections
 def index(
+    opener: Opener,
     out: Annotated[Path, Option(help="The folder of the index.")],
     gallery: Annotated[str | None, Argument(help=f"The items: {options.COLLECTION}.")] = None,
     model: Annotated[Path | None, Option(help="An adapted model to embed with.")] = None,
@@ -33,7 +36,7 @@ def index(
     """Build a search index of a gallery, or add to one and remove from it."""
     is_plain = backbone or weights or size
     indexing = rootshift.index(
-        None if gallery is None else rootshift.open_collection(gallery, up=up),
+        None if gallery is None else opener.open(gallery, up),
         out,
         model=model,
         backbone=rootshift.Backbone(backbone or defaults.BACKBONE, weights, size)
@@ -48,7 +51,9 @@ def index(
     show(indexing, as_json=as_json)
 
 
+@reads_collections
 def search(
+    opener: Opener,
     folder: Annotated[Path, Argument(metavar="INDEX", help="A folder that index wrote.")],
     queries: Annotated[list[str], Argument(metavar="QUERY...", help="Files or collections.")],
     k: Annotated[int, Option("-k", help="Matches for each query.")] = defaults.MATCHES,
@@ -60,9 +65,9 @@ def search(
     as_json: options.Json = False,
 ) -> None:
     """Find the gallery items that match each query."""
-    from rootshift.data.opening import open_several
+    from rootshift.data.opening import joined
 
-    collection = open_several(queries, up=up)
+    collection = joined({query: opener.open(query, up) for query in queries}, "the queries")
     found = rootshift.search(folder, collection, k=k, html=html, side=side, device=device, ray=ray)
     rows = (
         (row["query"], row["rank"], row["path"], row["label"] or "", f"{row['distance']:.4f}")

@@ -10,6 +10,7 @@ from typer import Argument, Option
 import rootshift
 from rootshift import defaults
 from rootshift.cli import options
+from rootshift.cli.opener import Opener, reads_collections
 from rootshift.cli.printing import say, show, warn
 
 
@@ -27,7 +28,9 @@ def demo(
     show(result, as_json=as_json)
 
 
+@reads_collections
 def render(
+    opener: Opener,
     shapes: Annotated[str, Argument(help="One shape, or a folder or list of them.")],
     out: Annotated[Path, Option(help="The folder for the views and the contact sheet.")],
     up: options.Up = None,
@@ -36,7 +39,7 @@ def render(
     as_json: options.Json = False,
 ) -> None:
     """Write each shape's views, and a contact sheet to check them on."""
-    show(rootshift.render(shapes, out, up=up, size=size, ray=ray), as_json=as_json)
+    show(rootshift.render(opener.open(shapes, up), out, size=size, ray=ray), as_json=as_json)
 
 
 def export(

@@ -1,16 +1,20 @@
 """An ordered set of items, with class names where they are known."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from rootshift.aliases import Integers
-from rootshift.data.items import FeatureRow, Item
+from rootshift.data.classes import class_names, class_order
+from rootshift.data.items import NO_SCALE, FeatureRow, Item
+from rootshift.data.pixels.scale import PixelScale
 from rootshift.data.shapes import ShapeItem
 from rootshift.errors import RootshiftError
 
+MAX_ITEMS = 10_000_000
 HOW_TO_LABEL = (
     "put each class in a folder of its own, or give a CSV file with the columns path and label"
 )
@@ -32,13 +36,24 @@ class Collection:
     notes: tuple[str, ...] = ()
     # Set when the layout allows two readings. It is an error only where labels are needed.
     ambiguity: str | None = None
+    # The other columns of its table, such as a camera or a date. Each has a value for each item.
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    scale: PixelScale = NO_SCALE  # The user's choice, until `with_scales` has filled it in.
+
+    @classmethod
+    def of(cls, name: str, items: Iterable[Item], **fields: Any) -> Self:
+        """Without labels."""
+        items = tuple(items)
+        if not items:
+            raise RootshiftError(f"{name}: is empty")
+        return cls(name, items, (None,) * len(items), **fields)
 
     def __len__(self) -> int:
         return len(self.items)
 
-    @property
+    @cached_property
     def classes(self) -> tuple[str, ...]:
-        return tuple(sorted({label for label in self.labels if label is not None}))
+        return class_order(label for label in self.labels if label is not None)
 
     @property
     def is_labelled(self) -> bool:
@@ -48,9 +63,9 @@ class Collection:
     def holds_features(self) -> bool:
         return isinstance(self.items[0], FeatureRow)
 
-    @property
+    @cached_property
     def holds_shapes(self) -> bool:
-        return isinstance(self.items[0], ShapeItem)
+        return 2 * sum(isinstance(item, ShapeItem) for item in self.items) >= len(self)
 
     def class_indices(self) -> Integers:
         """Each item's index in `classes`. Every item must have a label."""
@@ -63,11 +78,25 @@ class Collection:
             self,
             items=tuple(self.items[row] for row in rows),
             labels=tuple(self.labels[row] for row in rows),
+            columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
         )
 
     def sample(self, count: int, *, seed: int) -> Self:
         """At most `count` items, drawn at random and left in order."""
         return self.select(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
+
+    def with_labels(self, cells: Sequence[Any]) -> Self:
+        """From what the user gave for each item: names, numbers or marks of a missing value."""
+        if len(cells) != len(self):
+            raise RootshiftError(f"{self.name}: has {len(self)} items but {len(cells)} labels")
+        paths = {item.name.rpartition("/")[0] for item in self.items}
+        folders = {folder for path in paths for folder in path.split("/")}
+        labels, notes = class_names(cells, folders=folders)
+        labelled = replace(self, labels=labels, ambiguity=self._two_labels(labels))
+        return labelled.noting(*(f"{self.name}: {note}" for note in notes))
 
     def without_labels(self) -> Self:
         return replace(self, labels=(None,) * len(self), ambiguity=None)
@@ -96,3 +125,18 @@ class Collection:
             )
         kept = self.select(row for row in range(len(self)) if row not in reasons)
         return replace(kept, skipped=(*self.skipped, *skipped))
+
+    def _two_labels(self, labels: Sequence[str | None]) -> str | None:
+        first: dict[str, str] = {}
+        for item, label in zip(self.items, labels, strict=True):
+            if label is not None and first.setdefault(item.name, label) != label:
+                return (
+                    f"{item.name} has two labels, {first[item.name]} and {label}; "
+                    "each item needs one class, so boxes and multi-label tables cannot be used"
+                )
+        return None
+
+
+def check_count(name: str, count: int) -> None:
+    if count > MAX_ITEMS:
+        raise RootshiftError(f"{name}: has {count:,} items, over the limit of {MAX_ITEMS:,}")

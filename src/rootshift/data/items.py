@@ -1,23 +1,37 @@
 """The things a collection holds. Each gives one or more square views, and only when asked."""
 
 import hashlib
-import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
+from rootshift import defaults
 from rootshift.aliases import Floats, Pixels
-from rootshift.data.images import array_to_image, deep_peak, opened_image, to_rgb
+from rootshift.cache import cache_key
+from rootshift.data.files import File, Position, Reader, Store, failing_as_unreadable, suffix_of
+from rootshift.data.pixels.images import (
+    JPEG_SUFFIXES,
+    Decoded,
+    Facts,
+    as_decoded,
+    facts_of,
+    file_facts,
+    opened_image,
+    to_rgb,
+)
+from rootshift.data.pixels.rasters import Raster
+from rootshift.data.pixels.scale import PixelScale
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.errors import RootshiftError, UnreadableItem
-from rootshift.outputs import file_digest
 
-_THUMBNAIL = 160
+# A large image is first reduced, but stays this many times the network's size. Any closer, and
+# the way in which a JPEG is reduced would show in the features.
+_REDUCED_MARGIN = 3
+NO_SCALE = PixelScale()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,89 +53,165 @@ class Item(ABC):
         )
         return np.asarray(square)[None]
 
-    def deep_peak(self) -> float | None:
-        """The largest value, if the item has more than 8 bits a channel."""
-        return None
-
     def location(self) -> str | None:
-        """Its absolute path, if it is a file or a folder of its own."""
+        """Its absolute path, if it comes from a file."""
+        return None
+
+    @property
+    def position(self) -> Position:
+        """Empty unless the item lies in a store."""
+        return ()
+
+    def fetch(self, reader: Reader) -> "Item":
+        """The same item, taken out of its store so that any thread can decode it."""
+        return self
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that its content takes."""
+        return 0
+
+    @property
+    def burst(self) -> str | None:
+        """Shared by items that are known to be near duplicates, such as neighbouring frames."""
         return None
 
 
 @dataclass(frozen=True, eq=False)
-class FileItem(Item):
-    path: Path
+class ImageItem(Item):
+    # Set only on the few images that it bears on. See `engine/scaling.py`.
+    scale: PixelScale = field(default=NO_SCALE, kw_only=True)
 
-    def location(self) -> str:
-        return os.path.abspath(self.path)  # noqa: PTH100 - Links stay as the user knows them.
-
-    def digest(self) -> str:
-        try:
-            return file_digest(self.path)
-        except OSError as error:
-            raise UnreadableItem(error.strerror) from error
-
-
-@dataclass(frozen=True, eq=False)
-class ImageFile(FileItem):
-    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
-        with opened_image(self.path) as image:
-            if not full_size:
-                # A JPEG decodes several times faster at a fraction of its size.
-                image.draft(None, (preprocessing.size, preprocessing.size))
-            return to_rgb(image, white_level=preprocessing.white_level)
-
-    def deep_peak(self) -> float | None:
-        with opened_image(self.path) as image:
-            return deep_peak(image)
-
-
-class _InMemory(Item):
-    """An image that is already decoded: a Pillow image, an array or a tensor."""
+    @property
+    def is_likely_plain(self) -> bool:
+        """Whether a sample of such items can show that all are 8-bit pictures of one page."""
+        return True
 
     @abstractmethod
-    def content(self) -> Image.Image | NDArray[Any]: ...
+    def facts(self, scale: PixelScale) -> Facts:
+        """Raises `UnreadableItem`."""
+
+    def _with_scale(self, digest: str) -> str:
+        return digest if self.scale == NO_SCALE else cache_key(digest, self.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFile(ImageItem):
+    file: File
 
     def digest(self) -> str:
-        content = self.content()
-        if isinstance(content, Image.Image) and deep_peak(content) is None:
-            content = self.picture(Preprocessing())  # Palette, alpha and rotation all count.
-        return _array_digest(np.asarray(content))
+        return self._with_scale(self.file.digest())
 
     def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
-        content = self.content()
-        if not isinstance(content, Image.Image):
-            is_integer = np.issubdtype(content.dtype, np.integer)
-            content = array_to_image(
-                content, white_level=preprocessing.white_level if is_integer else 1
-            )
-        return to_rgb(content, white_level=preprocessing.white_level)
+        with opened_image(self.file, self.scale) as image:
+            return to_rgb(image, self.scale, least_side=_least_side(preprocessing, full_size))
 
-    def deep_peak(self) -> float | None:
-        content = self.content()
-        if isinstance(content, Image.Image):
-            return deep_peak(content)
-        is_deep = np.issubdtype(content.dtype, np.integer) and content.dtype != np.uint8
-        return float(content.max(initial=0)) if is_deep else None
+    def location(self) -> str | None:
+        return self.file.location()
+
+    @property
+    def position(self) -> Position:
+        return self.file.position
+
+    def fetch(self, reader: Reader) -> Item:
+        return replace(self, file=self.file.fetch(reader)) if self.position else self
+
+    @property
+    def held_bytes(self) -> int:
+        return self.file.held_bytes
+
+    @property
+    def is_likely_plain(self) -> bool:
+        return suffix_of(self.name) in JPEG_SUFFIXES
+
+    def facts(self, scale: PixelScale) -> Facts:
+        return file_facts(self.file, scale)
 
 
 @dataclass(frozen=True, eq=False)
-class DecodedImage(_InMemory):
+class DecodedImage(ImageItem):
     image: Image.Image | NDArray[Any]
 
-    def content(self) -> Image.Image | NDArray[Any]:
-        return self.image
+    def digest(self) -> str:
+        decoded = self._decoded()
+        if isinstance(decoded, Raster):
+            return self._with_scale(array_digest(np.asarray(self.image)))
+        # Palette, alpha and rotation all count.
+        return array_digest(np.asarray(self.picture(Preprocessing(), full_size=True)))
+
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
+        with failing_as_unreadable():
+            decoded = self._decoded()
+            if isinstance(decoded, Image.Image):
+                decoded.load()  # At full size: the image is the caller's.
+            return to_rgb(decoded, self.scale, least_side=_least_side(preprocessing, full_size))
+
+    @property
+    def held_bytes(self) -> int:
+        image = self.image
+        return 4 * image.width * image.height if isinstance(image, Image.Image) else image.nbytes
+
+    @property
+    def is_likely_plain(self) -> bool:
+        if isinstance(self.image, Image.Image):
+            return self.image.mode in ("RGB", "L")
+        return self.image.dtype == np.uint8
+
+    def facts(self, scale: PixelScale) -> Facts:
+        facts = facts_of(self._decoded(), scale)
+        if facts.span and facts.span.numbers == "float" and facts.span.is_signed:
+            return facts._replace(span=None)  # Normalised, most likely: no window is found for it.
+        return facts
+
+    def _decoded(self) -> Decoded:
+        if isinstance(self.image, Image.Image):
+            with failing_as_unreadable():
+                return as_decoded(self.image)
+        return Raster.from_array(self.image)
 
 
 @dataclass(frozen=True, eq=False)
-class DatasetImage(_InMemory):
-    dataset: Any  # Indexable, giving an image or a tuple that starts with one.
-    row: int
+class StoredImage(ImageItem):
+    """An image of a store whose entries are `ImageItem`s."""
 
-    def content(self) -> Image.Image | NDArray[Any]:
-        entry = self.dataset[self.row]
-        image = entry[0] if isinstance(entry, tuple | list) else entry
-        return image if isinstance(image, Image.Image) else np.asarray(image)
+    store: Store
+    key: int
+
+    @property
+    def position(self) -> Position:
+        return "", self.key
+
+    def fetch(self, reader: Reader) -> ImageItem:
+        return replace(reader.entry(self.store, self.key), name=self.name, scale=self.scale)
+
+    def digest(self) -> str:
+        return self._fetched().digest()
+
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
+        return self._fetched().picture(preprocessing, full_size=full_size)
+
+    def facts(self, scale: PixelScale) -> Facts:
+        return self._fetched().facts(scale)
+
+    def _fetched(self) -> ImageItem:
+        with Reader() as reader:
+            return self.fetch(reader)
+
+
+@dataclass(frozen=True, eq=False)
+class LostItem(ImageItem):
+    """Stands for an item that could not be fetched."""
+
+    reason: str
+
+    def digest(self) -> str:
+        raise UnreadableItem(self.reason)
+
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
+        raise UnreadableItem(self.reason)
+
+    def facts(self, scale: PixelScale) -> Facts:
+        raise UnreadableItem(self.reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,21 +221,15 @@ class FeatureRow(Item):
     features: Floats
 
     def digest(self) -> str:
-        return _array_digest(self.features)
+        return array_digest(self.features)
 
     def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
         raise RootshiftError("this needs images or shapes, but was given feature arrays")
 
 
-def thumbnail(item: Item | None, preprocessing: Preprocessing | None) -> Image.Image | None:
-    """None for an item that has no picture, or no longer has one."""
-    if item is None or preprocessing is None or isinstance(item, FeatureRow):
-        return None
-    try:
-        return ImageOps.contain(item.picture(preprocessing), (_THUMBNAIL, _THUMBNAIL))
-    except UnreadableItem:
-        return None
-
-
-def _array_digest(array: NDArray[Any]) -> str:
+def array_digest(array: NDArray[Any]) -> str:
     return hashlib.sha256(f"{array.shape}{array.dtype}".encode() + array.tobytes()).hexdigest()
+
+
+def _least_side(preprocessing: Preprocessing, full_size: bool) -> int | None:
+    return None if full_size else _REDUCED_MARGIN * max(preprocessing.size, defaults.SIZE)

@@ -1,143 +1,155 @@
 """One entry point for everything that can be a collection."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 from PIL import Image
 
-from rootshift.cache import Cache
-from rootshift.data import memory
-from rootshift.data.arrays import is_array_file, read_arrays
-from rootshift.data.classes import spelling_notes
-from rootshift.data.collection import Collection, Skipped
-from rootshift.data.folders import ItemFromFile, read_folder
-from rootshift.data.items import ImageFile, Item
-from rootshift.data.mesh_sizes import SHAPE_SUFFIXES
-from rootshift.data.shapes import ShapeFile, ViewFolder
-from rootshift.data.tables import LIST_SUFFIXES, TABLE_SUFFIXES, read_rows
+from rootshift import defaults
+from rootshift.data.classes import listed, spelling_notes
+from rootshift.data.collection import Collection, check_count
+from rootshift.data.open_options import OpenOptions
+from rootshift.data.sources import memory
+from rootshift.data.sources.datasets import from_dataset
+from rootshift.data.sources.file_items import with_frames
+from rootshift.data.sources.paths import from_path
+from rootshift.data.sources.trees import DiskFolder
+from rootshift.data.tabular.columns import LABEL_NAMES, PATH_NAMES, named_column
+from rootshift.data.tabular.sheets import frame_table
+from rootshift.data.tabular.table import Table
+from rootshift.data.tabular.table_items import from_table
 from rootshift.defaults import UpAxis
 from rootshift.errors import RootshiftError
 
-# A path, an array, a list of paths or images, a Dataset, `Features`, or `(any of those, labels)`.
+# Anything that `open_collection` takes.
 CollectionLike: TypeAlias = Any
 
 
 def open_collection(
-    data: CollectionLike, *, name: str = "the collection", up: UpAxis | None = None
+    data: CollectionLike,
+    *,
+    name: str = "the collection",
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_root: str | Path | None = None,
+    window: Sequence[float] | None = None,
+    bands: Sequence[int] | None = None,
+    frame_rate: float = defaults.FRAME_RATE,
+    up: UpAxis | None = None,
 ) -> Collection:
-    """List the items of a collection, without decoding them.
+    """List the items of a collection, without decoding them. Every verb takes the result.
 
     Args:
-        data: A folder, a list file, a table or an array file; an array of images; a list of paths
-            or images; a torch `Dataset`; `Features`; or a pair of any of those and its labels.
+        data: A folder, an archive, a table, an array file or a video; a DataFrame; an array of
+            images; a list of paths, images or image bytes; a torch or Hugging Face dataset;
+            `Features`; or a pair of any of those and its labels.
         name: What messages call it, if it has no path.
+        path_column, label_column: A table's columns of items and of labels, if they are unclear.
+        image_root: The folder in which a table's paths or ids are found.
+        window: The values that are black and white, in images of more than 8 bits.
+        bands: One or three bands of a many-band image, counted from 1.
+        frame_rate: How many frames to take from each second of a video.
         up: The up axis of shapes. By default y for GLB, and otherwise z.
 
     Example:
         >>> rootshift.open_collection("catalogue").classes
     """
+    options = OpenOptions(
+        path_column=path_column,
+        label_column=label_column,
+        image_root=image_root,
+        window=window,
+        bands=bands,
+        frame_rate=frame_rate,
+        up=up,
+    )
+    collection = _open(data, name, options)
+    if window is not None or bands is not None:
+        collection = replace(collection, scale=options.scale)
     if isinstance(data, Collection):
-        return data
-    collection = _open(data, name, partial(_item_from_file, up=up, cache=Cache()))
-    notes = spelling_notes(collection.classes, collection.name)
-    return replace(collection, notes=(*collection.notes, *notes))
+        return collection
+    collection = with_frames(collection, frame_rate)
+    return collection.noting(*spelling_notes(collection.classes, collection.name))
 
 
-def _open(data: CollectionLike, name: str, item_from_file: ItemFromFile) -> Collection:
+def joined(collections: Mapping[str, Collection], name: str) -> Collection:
+    """Collections, by the paths that they were opened from, as one without labels."""
+    items = []
+    for path, collection in collections.items():
+        for item in collection.items:
+            if (item.location() or "").partition("#")[0] == os.path.abspath(path).partition("#")[0]:
+                item = replace(item, name=os.path.join(os.path.dirname(path), item.name))
+            elif len(collections) > 1:
+                item = replace(item, name=f"{Path(path)}/{item.name}")
+            items.append(item)
+    parts = list(collections.values())
+    skipped = tuple(file for part in parts for file in part.skipped)
+    whole = Collection.of(name, items, skipped=skipped, scale=parts[0].scale)
+    return whole.noting(*(note for part in parts for note in part.notes))
+
+
+def _open(data: CollectionLike, name: str, options: OpenOptions) -> Collection:
     if isinstance(data, Collection):
         return data
     if isinstance(data, str | os.PathLike):
-        return _open_path(Path(data), item_from_file)
+        return from_path(Path(data), options)
     if isinstance(data, memory.Features):
         return memory.from_features(data, name)
-    if isinstance(data, Image.Image):
-        return _open([data], name, item_from_file)
-    if isinstance(data, tuple) and len(data) == 2 and _is_labels(data[1]):
-        unlabelled = _open(data[0], name, item_from_file)
-        return memory.labelled(unlabelled.name, unlabelled.items, data[1])
+    if isinstance(data, Image.Image | bytes | bytearray) or hasattr(data, "getvalue"):
+        return _from_list([data], name, options)
+    if isinstance(data, tuple) and len(data) == 2 and _are_labels(data[1]):
+        items, labels = data
+        if getattr(items, "ndim", 0) == 3 and len(items) == len(labels):  # Not one colour image.
+            items = memory.from_array(memory.as_array(items), name, options)
+        return memory.labelled(_open(items, name, options), labels)
     if isinstance(data, list | tuple):
-        items = [
-            item_from_file(os.fspath(entry), Path(entry))
-            if isinstance(entry, str | os.PathLike)
-            else memory.decoded_image(str(row), entry)
-            for row, entry in enumerate(data)
-        ]
-        return memory.labelled(name, items, None)
+        return _from_list(data, name, options)
+    if hasattr(data, "columns") and hasattr(data, "iloc") and not _are_features(data, options):
+        return from_table(frame_table(name, data), None, options)
     if hasattr(data, "__array__"):
-        array = memory.as_array(data)
-        if array.ndim == 2:
-            return memory.from_features(memory.Features(array), name)
-        is_one_colour_image = array.ndim == 3 and 3 in (array.shape[0], array.shape[-1])
-        return memory.from_array(array[None] if is_one_colour_image else array, None, name)
+        return _from_array(memory.as_array(data), name, options)
+    if isinstance(data, Mapping):
+        raise RootshiftError(f"{name}: give one of its parts: {listed([*map(str, data)])}")
     if hasattr(data, "__getitem__") and hasattr(data, "__len__"):
-        return memory.from_dataset(data, name)
+        return from_dataset(data, name, options)
     raise RootshiftError(f"{name}: cannot read a {type(data).__name__} as images")
 
 
-def open_several(
-    paths: Sequence[str | os.PathLike[str]], *, up: UpAxis | None = None
-) -> Collection:
-    """Files and folders as one collection. Items of several folders keep the folder's name."""
-    items: list[Item] = []
-    skipped: list[Skipped] = []
-    for path in map(Path, paths):
-        collection = open_collection(path, up=up)
-        for item in collection.items:
-            is_named_file = item.location() == os.path.abspath(path)  # noqa: PTH100
-            name = str(path) if is_named_file else f"{path}/{item.name}"
-            items.append(replace(item, name=name) if is_named_file or len(paths) > 1 else item)
-        skipped += collection.skipped
-    return Collection("the queries", tuple(items), (None,) * len(items), tuple(skipped))
+def _from_list(cells: Sequence[Any], name: str, options: OpenOptions) -> Collection:
+    check_count(name, len(cells))
+    if cells and all(isinstance(cell, Mapping) and "bytes" not in cell for cell in cells):
+        columns = {key: [cell.get(key) for cell in cells] for key in cells[0]}
+        return from_table(Table(name, dict(columns)), None, options)
+    here = DiskFolder(options.image_root or "")
+    items = (memory.cell_item(str(row), cell, here, options) for row, cell in enumerate(cells))
+    return Collection.of(name, items)
 
 
-def reopen_item(location: Path, *, up: UpAxis | None) -> Item | None:
-    """The item whose `location()` this was, to show it. None if it has gone."""
-    if location.is_dir():
-        views = tuple(ImageFile(path.name, path) for path in sorted(location.glob("[!.]*")))
-        return ViewFolder(location.name, views) if views else None
-    return _item_from_file(location.name, location, up=up, cache=Cache())
+def _from_array(array: Any, name: str, options: OpenOptions) -> Collection:
+    if array.ndim == 1 and array.dtype.kind in "OUS":  # Such as a pandas Series of paths.
+        return _from_list(array.tolist(), name, options)
+    if array.ndim == 2:
+        return memory.from_features(memory.Features(array), name)
+    is_one_colour_image = array.ndim == 3 and 3 in (array.shape[0], array.shape[-1])
+    return memory.from_array(array[None] if is_one_colour_image else array, name, options)
 
 
-def _is_labels(value: object) -> bool:
-    return not isinstance(value, Image.Image) and np.ndim(memory.as_array(value)) == 1
+def _are_labels(value: Any) -> bool:
+    """As opposed to the second of two images."""
+    if isinstance(value, Image.Image | str | bytes | os.PathLike):
+        return False
+    labels = memory.as_labels(value)
+    return labels.ndim == 1 or (
+        labels.ndim == 2 and (1 in labels.shape or bool(((labels == 0) | (labels == 1)).all()))
+    )
 
 
-def _open_path(path: Path, item_from_file: ItemFromFile) -> Collection:
-    name, part = str(path), None
-    if not path.exists() and ":" in path.name:
-        file_name, _, part = path.name.rpartition(":")
-        path = path.with_name(file_name or path.name)
-    if not path.exists() or (part and not is_array_file(path)):
-        raise RootshiftError(f"{name}: no such file or folder")
-    if path.is_dir():
-        return read_folder(path, item_from_file)
-    if is_array_file(path):
-        images, labels, notes = read_arrays(path, part)
-        return replace(memory.from_array(images, labels, name), notes=tuple(notes))
-    if path.suffix.lower() in TABLE_SUFFIXES | LIST_SUFFIXES:
-        return _open_table(path, item_from_file)
-    if path.suffix.lower() in {".xlsx", ".xls", ".ods"}:
-        raise RootshiftError(f"{name}: is a spreadsheet; save it as 'CSV UTF-8'")
-    return Collection(name, (item_from_file(path.name, path),), (None,))
-
-
-def _open_table(table: Path, item_from_file: ItemFromFile) -> Collection:
-    rows = read_rows(table)
-    items = tuple(item_from_file(row.path, table.parent / row.path) for row in rows)
-    missing = {
-        index: f"no such file (line {row.line}; paths are relative to {table.name})"
-        for index, row in enumerate(rows)
-        if not os.path.isfile(table.parent / row.path)  # noqa: PTH113 - False for any bad name.
-    }
-    return Collection(str(table), items, tuple(row.label for row in rows)).skipping(missing)
-
-
-def _item_from_file(name: str, path: Path, *, up: UpAxis | None, cache: Cache) -> Item:
-    if path.suffix.lower() in SHAPE_SUFFIXES:
-        return ShapeFile(name, path.absolute(), up, cache)
-    return ImageFile(name, path.absolute())
+def _are_features(frame: Any, options: OpenOptions) -> bool:
+    """A DataFrame of nothing but numbers, unless those may be ids and labels."""
+    is_numeric = all(dtype.kind in "uif" for dtype in frame.dtypes)
+    has_names = named_column(frame.columns, (*PATH_NAMES, *LABEL_NAMES, "id", "imageid"))
+    has_options = options.path_column or options.label_column or options.image_root
+    return is_numeric and not has_names and not has_options

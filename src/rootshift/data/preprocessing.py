@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 
 from rootshift import defaults
-from rootshift.data.render_settings import RenderSettings
-
-FULL_16_BITS = 65535.0
+from rootshift.data.geometry.render_settings import RenderSettings
 
 
 @dataclass(frozen=True)
@@ -13,6 +11,4 @@ class Preprocessing:
     """Part of every cache key and of every saved model."""
 
     size: int = defaults.SIZE
-    # The value that counts as white in images with more than 8 bits a channel.
-    white_level: float = FULL_16_BITS
     render: RenderSettings = field(default_factory=RenderSettings)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -9,7 +10,8 @@ from PIL import Image
 from rootshift import defaults
 from rootshift.aliases import Pixels
 from rootshift.cache import Cache, cache_key
-from rootshift.data.items import FileItem, ImageFile, Item
+from rootshift.data.files import File, Position, Reader
+from rootshift.data.items import ImageFile, Item
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.defaults import UpAxis
 
@@ -22,41 +24,41 @@ class ShapeItem(Item):
 
 
 @dataclass(frozen=True, eq=False)
-class ShapeFile(FileItem, ShapeItem):
+class ShapeFile(ShapeItem):
+    file: File
+    suffix: str
     up: UpAxis | None  # None stands for the format's own convention.
     cache: Cache
 
     def digest(self) -> str:
-        return cache_key(super().digest(), self.up)
+        return cache_key(self.file.digest(), self.up)
+
+    def location(self) -> str | None:
+        return self.file.location()
+
+    @property
+    def position(self) -> Position:
+        return self.file.position
+
+    def fetch(self, reader: Reader) -> Item:
+        return replace(self, file=self.file.fetch(reader)) if self.position else self
+
+    @property
+    def held_bytes(self) -> int:
+        return self.file.held_bytes
 
     def views(self, preprocessing: Preprocessing) -> Pixels:
         key = cache_key("views", self.digest(), preprocessing.size, preprocessing.render)
         views = self.cache.get(key)
         if views is None:
             # trimesh is slow to import, and most runs have no shapes.
-            from rootshift.data.meshes import read_shape
-            from rootshift.data.renderer import render_views
+            from rootshift.data.geometry.meshes import read_shape
+            from rootshift.data.geometry.renderer import render_views
 
-            shape = read_shape(self.path, up=self.up)
+            shape = read_shape(self.file, self.suffix, up=self.up)
             views = render_views(shape, preprocessing.render, size=preprocessing.size)
             self.cache.put(key, views, compress=True)
         return views
-
-
-@dataclass(frozen=True, eq=False)
-class _Picture(Item):
-    shape: ShapeItem
-
-    def digest(self) -> str:
-        return cache_key("picture", self.shape.digest())
-
-    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
-        return self.shape.picture(preprocessing)
-
-
-def as_picture(item: Item) -> Item:
-    """The item as one image. For a shape, that is a sheet of its views."""
-    return _Picture(item.name, item) if isinstance(item, ShapeItem) else item
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +66,17 @@ class ViewFolder(ShapeItem):
     files: tuple[ImageFile, ...]
 
     def location(self) -> str:
-        return str(Path(self.files[0].location()).parent)
+        return str(Path(self.files[0].location() or "").parent)
+
+    @property
+    def position(self) -> Position:
+        return min(file.position for file in self.files)
+
+    def fetch(self, reader: Reader) -> Item:
+        if not self.position:
+            return self
+        held = {file: file.fetch(reader) for file in sorted(self.files, key=lambda f: f.position)}
+        return replace(self, files=tuple(cast(ImageFile, held[file]) for file in self.files))
 
     def digest(self) -> str:
         return cache_key([file.digest() for file in self.files])

@@ -10,9 +10,10 @@ from PIL import Image
 from rootshift.aliases import Pixels
 from rootshift.cache import cache_key
 from rootshift.data.collection import Collection
+from rootshift.data.files import Position, Reader
 from rootshift.data.items import Item
 from rootshift.data.preprocessing import Preprocessing
-from rootshift.data.shapes import as_picture
+from rootshift.errors import RootshiftError
 
 _DETAIL_SIZE = 96
 _JPEG_BLOCK = 16
@@ -30,15 +31,29 @@ class DecodedOnce(Item):
 
     item: Item
     sides: tuple[int, ...]
-    white_level: float
-    full_size: bool  # Otherwise a large JPEG is decoded at a fraction of its size.
     # Not `cached_property`, which in Python 3.11 lets only one thread decode at a time.
     _known: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def digest(self) -> str:
         if "digest" not in self._known:
-            self._known["digest"] = cache_key(self.item.digest(), max(self.sides), self.full_size)
+            self._known["digest"] = cache_key(self.item.digest(), max(self.sides))
         return self._known["digest"]
+
+    @property
+    def position(self) -> Position:
+        return () if "copies" in self._known else self.item.position
+
+    def fetch(self, reader: Reader) -> Item:
+        """The result shares what is known with this item."""
+        return replace(self, item=self.item.fetch(reader)) if self.position else self
+
+    @property
+    def held_bytes(self) -> int:
+        return self.item.held_bytes
+
+    @property
+    def burst(self) -> str | None:
+        return self.item.burst
 
     def copies(self) -> Copies:
         if "copies" not in self._known:
@@ -55,21 +70,26 @@ class DecodedOnce(Item):
         return largest.resize((width, height))
 
     def _decode(self) -> Copies:
-        largest = Preprocessing(max(self.sides), self.white_level)
-        picture = self.item.picture(largest, full_size=self.full_size)
+        largest = Preprocessing(max(self.sides))
+        # The shift test would find even the trace that reducing a JPEG leaves.
+        picture = self.item.picture(largest, full_size=True)
         # Averaging blocks first is quicker on a large photo, and gives nearly the same pixels.
         reduced = picture.reduce(max(min(picture.size) // (2 * largest.size), 1))
         squares = {side: np.asarray(reduced.resize((side, side))) for side in self.sides}
         return Copies(squares, _central_detail(picture), picture.size)
 
 
-def decoded_once(
-    collection: Collection, sides: Iterable[int], *, white_level: float, full_size: bool
-) -> Collection:
+def decoded_once(collection: Collection, sides: Iterable[int]) -> Collection:
     """The same items as images that give squares of these `sides`. A shape is four of its views."""
-    settings = tuple(sorted(set(sides))), white_level, full_size
-    items = (DecodedOnce(item.name, as_picture(item), *settings) for item in collection.items)
+    sides = tuple(sorted(set(sides)))
+    items = (DecodedOnce(item.name, item, sides) for item in collection.items)
     return replace(collection, items=tuple(items))
+
+
+def copies_of(item: Item) -> Copies:
+    if not isinstance(item, DecodedOnce):  # It was read once, and could not be fetched again.
+        raise RootshiftError(f"{item.name}: can no longer be read")
+    return item.copies()
 
 
 def _central_detail(picture: Image.Image) -> Pixels:

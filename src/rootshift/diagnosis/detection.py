@@ -1,6 +1,6 @@
 """The shift test from end to end: features, near duplicates, held-out evidence, the statistic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from rootshift.domainness.evidence import Evidence, held_out_evidence
 from rootshift.domainness.local_features import LocalFeatures
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.runtime import Runtime
+from rootshift.engine.domain import with_bursts
 from rootshift.engine.engine import Engine
 
 
@@ -55,15 +56,22 @@ def detect_shift(
     features = torch.cat([side.features for side in sides])
     del sides  # The features are large enough not to hold twice.
     is_target = np.arange(len(features)) >= len(source)
-    findings = compare_features(features, is_target, engine.runtime, seed=seed)
+    findings = compare_features(
+        features, is_target, engine.runtime, seed=seed, items=source.items + target.items
+    )
     return Detection(source, target, is_target, copies, *findings)
 
 
 def compare_features(
-    features: torch.Tensor, is_target: Flags, runtime: Runtime, *, seed: int
+    features: torch.Tensor,
+    is_target: Flags,
+    runtime: Runtime,
+    *,
+    seed: int,
+    items: Sequence[Item] = (),
 ) -> tuple[Integers, Integers, Evidence | None, Shift]:
     """Groups, folds, evidence and the test, from `LocalFeatures` of both sides."""
-    groups = near_duplicate_groups(features, is_target)
+    groups = with_bursts(near_duplicate_groups(features, is_target), items)
     folds = folds_by_side(groups, is_target, seed=seed)
     evidence = None
     if can_cross_fit(folds, is_target):

@@ -12,8 +12,9 @@ from rootshift.adaptation.refine.frozen_methods import fit_refined
 from rootshift.adaptation.refine.source_fit import SourceFit, fit_source
 from rootshift.adaptation.uncertainty.estimate import Estimates
 from rootshift.aliases import Integers
-from rootshift.diagnosis.classifiers import Classify, ImageClassifier, UserModel, fit_to_source
+from rootshift.diagnosis.classifiers import Classify, ImageClassifier, fit_to_source
 from rootshift.diagnosis.observation import Observation
+from rootshift.diagnosis.user_model import UserModel
 from rootshift.engine.domain import Domain
 from rootshift.engine.engine import Engine
 from rootshift.learning.folds import stratified_folds
@@ -56,18 +57,17 @@ def assess(
     if user_model:
         classes = source.collection.classes
         classifier = fit_to_source(user_model, classes, observation.pixels[:count], labels)
-        on_source, guesses = np.split(classifier.classify(observation.pixels), [count])
-        on_target = torch.from_numpy(guesses)
+        on_target = torch.from_numpy(classifier.classify(observation.pixels[count:]))
     else:
         heads = _CrossFitted(source, seed)
-        on_source = heads.predict(source.features, np.arange(count))
         classifier = ImageClassifier(
             f"a linear classifier on {observation.backbone} features",
             lambda pixels: heads.predict(torch.from_numpy(observation.embed(pixels)), held_out),
+            heads.predict(source.features, np.arange(count)),
         )
     problem = Problem(source, observation.target, None, engine, seed)
     checked = fit_and_estimate(problem, fit_refined, before=on_target)
-    source_accuracy = float((on_source == labels).mean())
+    source_accuracy = float((classifier.on_source == labels).mean())
     lost = source_accuracy - checked.estimates.before.accuracy
     return Assessment(
         Impact(classifier.name, source_accuracy, lost),
@@ -75,7 +75,7 @@ def assess(
         np.concatenate([labels, checked.after.class_indices]),
         held_out,
         classifier.classify,
-        on_source[held_out],
+        classifier.on_source[held_out],
     )
 
 

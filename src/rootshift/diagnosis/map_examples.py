@@ -6,9 +6,10 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from rootshift.aliases import Floats, Integers, Side
+from rootshift.data.pixels.images import fitted
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.diagnosis.detection import Detection
 from rootshift.domainness.domain_network import fine_tune_on_domains
@@ -17,6 +18,7 @@ from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import Occlusion
 from rootshift.encoders.encoder import Encoder
 from rootshift.engine.engine import Engine
+from rootshift.engine.fetching import for_each
 from rootshift.progress import progress_bar
 
 Rank = Literal["most", "least"]
@@ -68,7 +70,8 @@ def occlusion_examples(
     )
     network = fine_tune_on_domains(encoder, source, target, engine.runtime, seed=seed)
     chosen = _choose(detection, evidence, np.flatnonzero(detection.folds), count)
-    images = [detection.items[choice.row].views(encoder.preprocessing)[0] for choice in chosen]
+    items = [detection.items[choice.row] for choice in chosen]
+    images = for_each(lambda item: item.views(encoder.preprocessing)[0], items)
     occlusion = partial(Occlusion, network, engine.runtime, square=square, stride=stride)
     maps = engine.map(occlusion, images)
     return _examples(detection, evidence, encoder.preprocessing, chosen, maps)
@@ -100,15 +103,15 @@ def _examples(
     maps: Iterable[Floats],
 ) -> tuple[MapExample, ...]:
     domainness = detection.toward_own_side(evidence.scores)
-    examples = []
+    examples, items = [], [detection.items[choice.row] for choice in chosen]
+    pictures = for_each(lambda item: fitted(item.picture(preprocessing), IMAGE_SIZE), items)
     with progress_bar("Drawing maps", len(chosen)) as advance:
-        for (row, side, rank, number), values in zip(chosen, maps, strict=True):
+        for (row, side, rank, number), picture, values in zip(chosen, pictures, maps, strict=True):
             item, file = detection.items[row], f"maps/{side}-{number:03d}.npy"
-            picture = ImageOps.contain(item.picture(preprocessing), (IMAGE_SIZE, IMAGE_SIZE))
-            fitted = np.asarray(
+            resized = np.asarray(
                 Image.fromarray(values).resize(picture.size, Image.Resampling.BILINEAR)
             )
             score = float(domainness[row])
-            examples.append(MapExample(item.name, side, rank, score, file, picture, fitted))
+            examples.append(MapExample(item.name, side, rank, score, file, picture, resized))
             advance(1)
     return tuple(examples)

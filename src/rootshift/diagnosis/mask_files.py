@@ -3,12 +3,21 @@
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from rootshift import defaults
 from rootshift.aliases import Flags
 from rootshift.data.collection import Collection
-from rootshift.data.images import IMAGE_SUFFIXES, opened_image
+from rootshift.data.files import DiskFile
+from rootshift.data.items import NO_SCALE
+from rootshift.data.pixels.images import (
+    IMAGE_SUFFIXES,
+    Decoded,
+    opened_image,
+    orientation_of,
+    upright,
+)
+from rootshift.data.pixels.rasters import Raster
 from rootshift.errors import RootshiftError, UnreadableItem
 
 _LAYOUT = "put them in source/ and target/ inside it, each under its image's own path"
@@ -37,16 +46,22 @@ def find_masks(folder: Path, source: Collection, target: Collection) -> list[Pat
 
 
 def read_mask(file: Path) -> Flags:
-    """True on the object: where the file is opaque, or else where it is not zero."""
+    """True on the object: where the file is opaque, or else where it is not black."""
     try:
-        with opened_image(file) as image:
-            is_lossy = image.format == "JPEG"
-            upright = ImageOps.exif_transpose(image)
+        with opened_image(DiskFile(str(file)), NO_SCALE) as image:
+            is_lossy = isinstance(image, Image.Image) and image.format == "JPEG"
+            mask = Image.fromarray(_object_in(image, is_lossy=is_lossy))
+            mask = upright(mask, orientation_of(image))
     except UnreadableItem as error:
         raise RootshiftError(f"{file}: {error}") from error
-    values = np.atleast_3d(np.asarray(upright))
-    if upright.mode in ("RGBA", "LA"):
+    return np.asarray(mask.resize((defaults.SIZE, defaults.SIZE), Image.Resampling.NEAREST))
+
+
+def _object_in(image: Decoded, *, is_lossy: bool) -> Flags:
+    if isinstance(image, Image.Image):  # By what a viewer shows, and not by a palette's indices.
+        image = Raster.from_array(np.asarray(image.convert("RGBA")))
+    values = image.values
+    if image.has_alpha:
         values = values[..., -1:] if values[..., -1].min() == 0 else values[..., :-1]
     strength = values.max(axis=2)
-    mask = Image.fromarray(strength > (strength.max() / 2 if is_lossy else 0))
-    return np.asarray(mask.resize((defaults.SIZE, defaults.SIZE), Image.Resampling.NEAREST))
+    return strength > (strength.max() / 2 if is_lossy else 0)

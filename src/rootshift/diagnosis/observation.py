@@ -1,8 +1,7 @@
 """What is known of each sampled image, for the estimate, the masks and the causes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import torch
@@ -11,14 +10,14 @@ from torch.nn import functional as F
 
 from rootshift import defaults
 from rootshift.aliases import Floats, Integers, Pixels
-from rootshift.data.images import resize_all
-from rootshift.diagnosis.decoded import DecodedOnce
+from rootshift.data.pixels.images import resize_all
+from rootshift.diagnosis.decoded import copies_of
 from rootshift.diagnosis.detection import Detection
 from rootshift.encoders.backbones import short_name
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.engine.domain import Domain
 from rootshift.engine.engine import Engine
-from rootshift.engine.threads import map_on_threads
+from rootshift.engine.fetching import for_each
 
 _PATCH_GRID = 16
 _FEWEST_PATCHES = 14
@@ -47,12 +46,13 @@ class _PooledAndPatches(Extractor):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
+        encoder.require_grids("explain")
         self.backbone = encoder
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = self.backbone.normalise(pixels[:, 0])
         grids, pooled = self.backbone.activations(images)
-        grid = [g for g in (images, *grids) if g.shape[-1] >= _FEWEST_PATCHES][-1]
+        grid = [grids[0], *(g for g in grids if g.shape[-1] >= _FEWEST_PATCHES)][-1]
         patches = F.adaptive_avg_pool2d(grid.float(), _PATCH_GRID).flatten(2).mT
         rows = [pooled.flatten(1)[:, None].float(), patches]
         width = max(part.shape[-1] for part in rows)
@@ -60,7 +60,7 @@ class _PooledAndPatches(Extractor):
 
 
 def observe(detection: Detection, encoder: Encoder, engine: Engine) -> Observation:
-    """The items must come from `decoded_once`, at full size."""
+    """The items must come from `decoded_once`."""
     extractor = engine.keep((_PooledAndPatches, encoder), lambda: _PooledAndPatches(encoder))
     sides = [engine.read(side, extractor) for side in (detection.source, detection.target)]
     source, target = (
@@ -68,7 +68,7 @@ def observe(detection: Detection, encoder: Encoder, engine: Engine) -> Observati
         for side, (_, rows) in zip(sides, detection.sides(), strict=True)
     )
     patches = np.concatenate([side.features[:, 1:].numpy() for side in sides])
-    copies = list(map_on_threads(DecodedOnce.copies, cast(Sequence[DecodedOnce], detection.items)))
+    copies = for_each(copies_of, detection.items)
 
     def embed(images: Pixels) -> Floats:
         resized = resize_all(images, (encoder.preprocessing.size,) * 2)

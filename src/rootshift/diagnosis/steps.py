@@ -9,7 +9,6 @@ import numpy as np
 from rootshift.data.classes import match_classes
 from rootshift.data.collection import Collection
 from rootshift.defaults import MapMethod
-from rootshift.diagnosis.classifiers import UserModel
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.explanation import Checked, Explanation, Score
 from rootshift.diagnosis.impact import FEWEST_A_CLASS, assess
@@ -17,6 +16,7 @@ from rootshift.diagnosis.map_examples import MapExample
 from rootshift.diagnosis.mask_files import find_masks
 from rootshift.diagnosis.observation import observe
 from rootshift.diagnosis.roots import locate, masks_for, named_causes
+from rootshift.diagnosis.user_model import UserModel
 from rootshift.encoders.encoder import Encoder
 from rootshift.engine.engine import Engine
 
@@ -40,7 +40,7 @@ def describe(
 ) -> Explanation:
     """The verdict on the whole collections, from a test on their samples."""
     shift = detection.shift
-    notes = [*source.notes, *target.notes]
+    notes = [*dict.fromkeys(detection.source.notes + detection.target.notes)]
     if len(source.classes) > 1 and len(target.classes) > 1:
         notes += match_classes(target.classes, source.classes).notes("the target", "the source")
     sides = [

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from rootshift.data.items import Item
 from rootshift.encoders.encoder import Encoder
 from rootshift.encoders.runtime import Runtime
+from rootshift.engine.fetching import for_each
 from rootshift.learning.loop import train
 
 _MOST_STEPS = 150
@@ -27,7 +28,7 @@ def fine_tune_on_domains(
     encoder = copy.deepcopy(encoder).to(runtime.device).requires_grad_(True)
     random = np.random.default_rng(seed)
     sides = [
-        torch.from_numpy(np.stack([item.views(encoder.preprocessing) for item in items]))
+        torch.from_numpy(np.stack(for_each(lambda item: item.views(encoder.preprocessing), items)))
         for items in (source, target)
     ]
     with torch.no_grad():

@@ -15,6 +15,7 @@ from rootshift.aliases import Flags, Floats, Integers
 from rootshift.domainness.local_features import GRID, emphasis
 from rootshift.domainness.marks import MARKS, find_marks
 from rootshift.encoders.runtime import Runtime
+from rootshift.isolation import seeded
 from rootshift.learning.loop import train
 from rootshift.learning.temperature import fit_temperature
 
@@ -154,8 +155,7 @@ def train_scorer(
 def _initial_scorer(
     features: Tensor, sides: Sequence[Integers], random: np.random.Generator
 ) -> Scorer:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(int(random.integers(2**31)))
+    with seeded(int(random.integers(2**31))):
         scorer = Scorer(features.shape[-1])
     sample = np.concatenate([random.choice(side, _ITEMS_AT_ONCE // 2) for side in sides])
     spread, scorer.mean = torch.std_mean(features[sample].float(), dim=(0, 1, 2))

@@ -20,17 +20,22 @@ class LocalFeatures(Extractor):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
+        encoder.require_grids("the map of a shift")
         self.backbone = encoder
 
     def settings(self) -> object:
         return GRID, _STATISTICS
 
     def forward(self, pixels: Tensor) -> Tensor:
-        layers, _ = self.backbone.activations(self.backbone.normalise(pixels[:, 0]), coarsest=GRID)
-        # A compressed range keeps faint texture visible beside strong edges, and fits float16.
-        cells = [(10 * _means(layer).float()).asinh() for layer in layers]
-        statistics = _pixel_statistics(pixels[:, 0].permute(0, 3, 1, 2).float())
-        return torch.cat([statistics, *cells], dim=1).permute(0, 2, 3, 1).half().contiguous()
+        return local_features(self.backbone, pixels)
+
+
+def local_features(encoder: Encoder, pixels: Tensor) -> Tensor:
+    layers, _ = encoder.activations(encoder.normalise(pixels[:, 0]), coarsest=GRID)
+    # A compressed range keeps faint texture visible beside strong edges, and fits float16.
+    cells = [(10 * _means(layer).float()).asinh() for layer in layers]
+    statistics = _pixel_statistics(pixels[:, 0].permute(0, 3, 1, 2).float())
+    return torch.cat([statistics, *cells], dim=1).permute(0, 2, 3, 1).half().contiguous()
 
 
 def deep_channels(width: int) -> slice:

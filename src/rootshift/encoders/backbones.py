@@ -1,23 +1,24 @@
 """The factory for networks: short names, timm names, local weights and the user's own modules."""
 
 import copy
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import timm
-import torch
 import torchvision
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from rootshift import defaults
-from rootshift.data.preprocessing import FULL_16_BITS, Preprocessing
+from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.encoder import OWN_MODULE, Encoder, EncoderSpec
+from rootshift.encoders.hub import HUB_PREFIXES, WEIGHTS_FILE, fetching, hub_config, hub_file
+from rootshift.encoders.weights import State, read_tensors, with_weights
 from rootshift.errors import RootshiftError
+from rootshift.isolation import seeded
 
 SHORT_NAMES = {
     "dinov2-small": "vit_small_patch14_dinov2.lvd142m",
@@ -28,7 +29,7 @@ SHORT_NAMES = {
 LENET, ALEXNET = "lenet", "alexnet"
 SMALL_NETWORK = "rootshift-small"
 _LENET_SIZE = 28
-_HUB_FILE = "model.safetensors"
+_ALEXNET_CLASSIFIER = "classifier.6."
 
 
 @dataclass(frozen=True)
@@ -65,24 +66,34 @@ def build_encoder(
     backbone: BackboneLike,
     *,
     size: int = defaults.SIZE,
-    white_level: float = FULL_16_BITS,
     for_shapes: bool = False,
     seed: int = 0,
 ) -> Encoder:
     """An encoder with pretrained weights. `size` holds unless the backbone names its own."""
     backbone = as_backbone(backbone)
     size = backbone.size or (_LENET_SIZE if backbone.network == LENET else size)
+    published: dict[str, Any] = {}
     if isinstance(backbone.network, nn.Module):
+        if backbone.weights:
+            raise RootshiftError("weights are for a named backbone; load your module's yourself")
         architecture, network = OWN_MODULE, copy.deepcopy(backbone.network).cpu().float()
     else:
-        architecture = SHORT_NAMES.get(backbone.network, backbone.network)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            network = _pretrained(architecture, size, backbone.weights)
-    config = getattr(network, "pretrained_cfg", {})
+        architecture, weights = (
+            SHORT_NAMES.get(backbone.network, backbone.network),
+            backbone.weights,
+        )
+        if architecture.startswith(HUB_PREFIXES):
+            repository = architecture.partition(":")[2]
+            architecture, published = hub_config(repository)
+            tagged = f"{architecture}.{published.get('tag')}"
+            architecture = tagged if timm.is_model_pretrained(tagged) else architecture
+            weights = weights or hub_file(repository, WEIGHTS_FILE)
+        with seeded(seed):
+            network = _pretrained(architecture, size, weights)
+    config = {**getattr(network, "pretrained_cfg", {}), **published}
     spec = EncoderSpec(
         architecture,
-        Preprocessing(size, white_level),
+        Preprocessing(size),
         mean=tuple(backbone.mean or config.get("mean", IMAGENET_DEFAULT_MEAN)),
         std=tuple(backbone.std or config.get("std", IMAGENET_DEFAULT_STD)),
         appends_maximum=for_shapes,
@@ -102,21 +113,25 @@ def untrained_network(architecture: str, size: int) -> nn.Module:
 
 
 def _pretrained(architecture: str, size: int, weights: str | Path | None) -> nn.Module:
-    if weights is not None and not Path(weights).is_file():
-        raise RootshiftError(f"{weights}: no such weights file")
-    if architecture == LENET:
-        network = _lenet(size)
-        return _loading(weights, lambda: _with_weights(network, weights)) if weights else network
-    if architecture == SMALL_NETWORK:
-        return _small_network()
+    if weights is not None and architecture == ALEXNET:
+        build = partial(_filled, torchvision.models.alexnet)
+        return _without_classifier(with_weights(weights, build, unused=(_ALEXNET_CLASSIFIER,)))
     if architecture == ALEXNET:
-        return _without_classifier(_pretrained_alexnet(weights))
-    source = _hub_weights(architecture) if weights is None else weights
-    overlay = {"file": str(source), "custom_load": False}
-    return _loading(
-        source,
-        lambda: _timm_network(architecture, size, pretrained=True, pretrained_cfg_overlay=overlay),
-    )
+        fetch = partial(torchvision.models.alexnet, weights="DEFAULT", progress=False)
+        return _without_classifier(fetching(ALEXNET, fetch))
+    if architecture in (LENET, SMALL_NETWORK):
+        make = partial(untrained_network, architecture, size)
+        return with_weights(weights, partial(_filled, make)) if weights else make()
+    if weights is not None:
+        return with_weights(weights, partial(_timm_network, architecture, size))
+    # The architecture's own weights need no check, which would take a second network.
+    return _timm_network(architecture, size, read_tensors(_hub_weights(architecture)))
+
+
+def _filled(make: Callable[[], nn.Module], state: State | None) -> nn.Module:
+    network = make()
+    network.load_state_dict(state or {}, strict=False)
+    return network
 
 
 def _lenet(size: int) -> nn.Module:
@@ -143,24 +158,18 @@ def _small_network() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-def _pretrained_alexnet(weights: str | Path | None) -> Any:
-    if weights is not None:
-        return _loading(weights, lambda: _with_weights(torchvision.models.alexnet(), weights))
-    return _fetching(ALEXNET, lambda: torchvision.models.alexnet(weights="DEFAULT", progress=False))
-
-
 def _without_classifier(alexnet: Any) -> nn.Module:
     return nn.Sequential(*alexnet.features, alexnet.avgpool, nn.Flatten(), *alexnet.classifier[:-1])
 
 
-def _with_weights(network: nn.Module, weights: str | Path) -> nn.Module:
-    timm.models.load_checkpoint(network, str(weights), weights_only=True)
-    return network
-
-
-def _timm_network(architecture: str, size: int, **options: Any) -> nn.Module:
+def _timm_network(architecture: str, size: int, state: State | None = None) -> nn.Module:
+    """timm converts a `state` from its first publisher's names, and to this input size."""
+    options: dict[str, Any] = {}
     if _timm_config(architecture).fixed_input_size:
         options["img_size"] = size
+    if state:
+        overlay = {"state_dict": state, "custom_load": False}
+        options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
     return timm.create_model(architecture, num_classes=0, **options)
 
 
@@ -176,35 +185,7 @@ def _timm_config(architecture: str) -> Any:
 
 
 def _hub_weights(architecture: str) -> str:
-    """The path of the weights. Once they are on disk, the network is not touched again."""
     repository = _timm_config(architecture).hf_hub_id
     if not repository:
         raise RootshiftError(f"{architecture} has no published weights; give a weights file")
-    cached = try_to_load_from_cache(repository, _HUB_FILE)
-    if isinstance(cached, str):
-        return cached
-    # The hub logs each retry; the one message below says all that the user needs.
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    return _fetching(architecture, lambda: hf_hub_download(repository, _HUB_FILE))
-
-
-def _fetching(architecture: str, fetch: Callable[[], Any]) -> Any:
-    try:
-        return fetch()
-    except Exception as error:  # The HTTP clients' errors share no base class.
-        raise RootshiftError(
-            f"cannot fetch the weights of {architecture} ({type(error).__name__}); check the "
-            "connection, or give a local file with --weights or --domain-weights"
-        ) from error
-
-
-def _loading(file: object, load: Callable[[], Any]) -> Any:
-    try:
-        return load()
-    except RootshiftError:
-        raise
-    except Exception as error:  # Each weight format fails in its own way.
-        reason = " ".join(str(error).split())[:160]
-        raise RootshiftError(
-            f"{file}: does not hold weights for this backbone: {reason}"
-        ) from error
+    return hub_file(repository, WEIGHTS_FILE)

@@ -19,6 +19,7 @@ from rootshift.cache import cache_key
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.runtime import Runtime
 from rootshift.encoders.stages import cut_into_stages, has_weights, pooling_shortcut
+from rootshift.errors import RootshiftError
 
 OWN_MODULE = "module"
 
@@ -154,6 +155,14 @@ class Encoder(Extractor):
         The run stops at the first stage with fewer than `coarsest` cells a side.
         """
         by_side: dict[int, Tensor] = {}
+        # Our own stages serve unless the network could not be cut, or has its channels last.
+        is_unusual = len(self.stages) == 1 or getattr(self.network, "output_fmt", "") == "NHWC"
+        if is_unusual and hasattr(self.network, "forward_intermediates"):
+            network: Any = self.network
+            last, grids = network.forward_intermediates(images, output_fmt="NCHW")
+            fine = [grid for grid in grids if grid.shape[-1] >= coarsest] or grids[:1]
+            by_side = {grid.shape[-1]: grid for grid in fine}
+            return list(by_side.values()), network.forward_head(last)
         values = images
         for stage in self.stages:
             values = stage(values)
@@ -163,6 +172,15 @@ class Encoder(Extractor):
             elif coarsest > 1:
                 break
         return list(by_side.values()), values
+
+    @torch.no_grad()
+    def require_grids(self, job: str) -> None:
+        size = self.preprocessing.size
+        if not self.activations(self.normalise(self.mean.expand(1, size, size, 3)))[0]:
+            raise RootshiftError(
+                f"{job} needs a backbone's feature maps, and none can be taken from this "
+                f"{self.spec.architecture}; use another, such as resnet18 or dinov2-small"
+            )
 
     def speed_up(self, runtime: Runtime) -> None:
         # Nothing is known about what precision or layout a user's module tolerates.

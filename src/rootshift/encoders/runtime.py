@@ -33,7 +33,9 @@ class Runtime:
 
     def autocast(self) -> AbstractContextManager[object]:
         """Mixed precision, for training: the weights stay in float32."""
-        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+        # Inside a caller's own autocast, cached casts of the weights would outlive each step.
+        is_enabled = self.dtype == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16, is_enabled, cache_enabled=False)
 
 
 def _has_fast_bfloat16(device: torch.device) -> bool:

@@ -1,5 +1,6 @@
 """A collection once it has been read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from rootshift.aliases import Integers
 from rootshift.data.collection import Collection
+from rootshift.data.items import Item
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Domain:
 
     @classmethod
     def of(cls, collection: Collection, features: Tensor, digests: tuple[str, ...]) -> Self:
-        groups = np.unique(digests, return_inverse=True)[1]
+        groups = with_bursts(np.unique(digests, return_inverse=True)[1], collection.items)
         return cls(collection, features, digests, groups, np.arange(len(digests)))
 
     def __len__(self) -> int:
@@ -50,3 +52,16 @@ class Domain:
 
     def with_features(self, features: Tensor) -> Self:
         return replace(self, features=features)
+
+
+def with_bursts(groups: Integers, items: Sequence[Item]) -> Integers:
+    """Join the groups of items that share a burst, such as neighbouring frames of a video."""
+    if not any(item.burst for item in items):
+        return groups
+    from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and seldom needed.
+
+    joined, firsts = DisjointSet(groups.tolist()), dict[str, int]()
+    for group, item in zip(groups.tolist(), items, strict=True):
+        if item.burst:
+            joined.merge(group, firsts.setdefault(item.burst, group))
+    return np.unique([joined[group] for group in groups.tolist()], return_inverse=True)[1]

@@ -1,8 +1,9 @@
 """The device, the cache and the warm networks, behind one small interface."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -13,11 +14,10 @@ from rootshift import defaults
 from rootshift.aliases import Floats, Pixels
 from rootshift.cache import Cache
 from rootshift.data.collection import Collection
-from rootshift.data.items import Item
 from rootshift.encoders.backbones import BackboneLike, as_backbone, build_encoder
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.encoders.runtime import Runtime
-from rootshift.engine.batch_runner import BatchRunner, Outcome, batch_size
+from rootshift.engine.batch_runner import BatchRunner, batch_size
 from rootshift.engine.domain import Domain
 from rootshift.engine.extraction import extract, given_features
 from rootshift.engine.feature_cache import FeatureCache
@@ -61,25 +61,29 @@ class Engine:
         cache = None
         if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE:
             cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime.dtype)
-        domain = extract(collection, partial(self._compute, extractor), cache)
+        on_ray = partial(BatchRunner, extractor, self.runtime)
+        compute = partial(self.map, on_ray if self._ray else partial(self._runner, extractor))
+        domain = extract(collection, compute, batch_size(extractor, self.runtime), cache)
         self.cache.keep_to_limit()
         return domain
 
     def encode(self, images: Pixels, extractor: Extractor) -> Floats:
         """Features of `[items, views, H, W, 3]` that are in memory, without the cache."""
         batches = np.array_split(images, -(-len(images) // batch_size(extractor, self.runtime)))
-        return np.concatenate(list(map_on_threads(self._runner(extractor).encode, batches)))
+        return np.concatenate(list(self._map_here(self._runner(extractor).encode, batches)))
 
     def map(
-        self, make_work: Callable[[], Callable[[Task], Made]], tasks: Sequence[Task]
+        self, make_work: Callable[[], Callable[[Task], Made]], tasks: Iterable[Task]
     ) -> Iterator[Made]:
         """Run the tasks here or on Ray. `make_work` is the costly setup, done once a process."""
-        if not tasks:
+        tasks = iter(tasks)
+        if (first := next(tasks, None)) is None:
             return iter(())
+        tasks = chain([first], tasks)
         if self._ray:
             on_gpu = self.runtime.device.type == "cuda"
             return map_on_ray(make_work, tasks, address=self._ray, on_gpu=on_gpu)
-        return map_on_threads(make_work(), tasks)
+        return self._map_here(make_work(), tasks)
 
     def encoder(self, backbone: BackboneLike, **options: Any) -> Encoder:
         """`build_encoder`, once for each named backbone. Copy the result before changing it."""
@@ -107,15 +111,10 @@ class Engine:
             self._runners[extractor] = BatchRunner(extractor, self.runtime)
         return self._runners[extractor]
 
-    def _compute(self, extractor: Extractor, items: Sequence[Item]) -> Iterator[Outcome]:
-        size = batch_size(extractor, self.runtime)
-        batches = [items[start : start + size] for start in range(0, len(items), size)]
-        on_ray, here = (
-            partial(BatchRunner, extractor, self.runtime),
-            partial(self._runner, extractor),
-        )
-        for outcomes in self.map(on_ray if self._ray else here, batches):
-            yield from outcomes
+    def _map_here(self, work: Callable[[Task], Made], tasks: Iterable[Task]) -> Iterator[Made]:
+        # Apple's MPS crashes when several threads call it.
+        is_thread_safe = self.runtime.device.type != "mps"
+        return map_on_threads(work, tasks) if is_thread_safe else map(work, tasks)
 
 
 def file_state(file: Path) -> Hashable:

@@ -3,7 +3,7 @@
 import importlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,11 +21,12 @@ _LOCAL_SETTINGS = {
 }
 _LOCAL_STORE_BYTES = 500 * 10**6
 _MOST_BLOCKS = 10_000
+_MOST_BYTES_A_JOB = 2**28  # The items of an archive or a Dataset travel with their task.
 
 
 def map_on_ray(
     make_work: Callable[[], Callable[[Any], Any]],
-    tasks: Sequence[Any],
+    tasks: Iterable[Any],
     *,
     address: str,
     on_gpu: bool,
@@ -41,19 +42,31 @@ def map_on_ray(
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = False
-    rows = [{"task": ray.cloudpickle.dumps(task)} for task in tasks]
-    results = ray.data.from_items(rows, override_num_blocks=min(len(rows), _MOST_BLOCKS)).map(
-        _Worker,
-        fn_constructor_args=(ray.put(make_work),),
-        compute=ray.data.ActorPoolStrategy(size=min(int(available), len(rows))),
-        num_cpus=0 if on_gpu else 1,
-        num_gpus=int(on_gpu),
-    )
-    for row in results.iter_rows():
-        result = ray.cloudpickle.loads(np.asarray(row["result"]).tobytes())
-        if isinstance(result, RootshiftError):
-            raise result
-        yield result
+    shared_work = ray.put(make_work)
+    for rows in _jobs(map(ray.cloudpickle.dumps, tasks)):
+        results = ray.data.from_items(rows, override_num_blocks=min(len(rows), _MOST_BLOCKS)).map(
+            _Worker,
+            fn_constructor_args=(shared_work,),
+            compute=ray.data.ActorPoolStrategy(size=min(int(available), len(rows))),
+            num_cpus=0 if on_gpu else 1,
+            num_gpus=int(on_gpu),
+        )
+        for row in results.iter_rows():
+            result = ray.cloudpickle.loads(np.asarray(row["result"]).tobytes())
+            if isinstance(result, RootshiftError):
+                raise result
+            yield result
+
+
+def _jobs(tasks: Iterable[bytes]) -> Iterator[list[dict[str, bytes]]]:
+    rows, size = [], 0
+    for task in tasks:
+        rows.append({"task": task})
+        if (size := size + len(task)) > _MOST_BYTES_A_JOB:
+            yield rows
+            rows, size = [], 0
+    if rows:
+        yield rows
 
 
 class _Worker:

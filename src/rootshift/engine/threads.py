@@ -1,8 +1,9 @@
 """Running batches on all cores, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 import torch
@@ -11,15 +12,18 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
-def map_on_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+def map_on_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """Give each core whole tasks, so that one decodes while another computes.
 
     That beats splitting each operation across the cores, which all wait while one image is
     decoded. Pillow and torch release the interpreter lock.
     """
-    if len(tasks) == 1:  # Then all the cores share its operations.
-        yield work(tasks[0])
+    tasks = iter(tasks)
+    firsts = list(islice(tasks, 2))
+    if len(firsts) < 2:  # Then all the cores share its operations.
+        yield from map(work, firsts)
         return
+    tasks, firsts = chain(iter(firsts), tasks), []
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
     running: deque[Future[Result]] = deque()

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from rootshift.adaptation.outcome import Adaptation
-from rootshift.data.tables import write_table
+from rootshift.data.tabular.writing import write_table
 from rootshift.report.figures import embedding_plot
 from rootshift.report.pages import write_page
 from rootshift.report.predictions import write_predictions

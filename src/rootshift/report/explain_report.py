@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rootshift.aliases import Floats
-from rootshift.data.tables import write_table
+from rootshift.data.tabular.writing import write_table
 from rootshift.diagnosis.explanation import Explanation
 from rootshift.report.figures import score_histogram
 from rootshift.report.pages import write_page

@@ -4,7 +4,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 
 from rootshift.adaptation.models.model import Prediction, Predictions
-from rootshift.data.tables import write_table
+from rootshift.data.tabular.writing import write_table
 
 _COLUMNS = [field.name for field in fields(Prediction)]
 PREDICTIONS_SIGNATURE = ",".join(_COLUMNS).encode()

@@ -70,7 +70,7 @@ def evaluate_model(
     if gallery:
         gallery = gallery.only_labelled()
         require_classes(gallery)  # With one class, every ranking is perfect.
-    domain = model.read(labelled, engine)
+    domain = model.read(labelled, side, engine)
     labelled, features = domain.collection, domain.features
     notes = [*labelled.notes, *match.notes(labelled.name, "the model")]
     indices = decide(model.head, features, side).class_indices.tolist() if match.known_as else []
@@ -92,6 +92,7 @@ def evaluate_model(
             embed(model.head, features, side), query_labels, gallery_embedding, gallery.labels
         )
         skipped += gallery.skipped
+        notes += [note for note in gallery.notes if note not in notes]
         if alone := ranking.queries_without_match:
             notes.append(f"The ranking leaves out {alone:,} queries whose class the gallery lacks.")
     measured = MeasuredAccuracy.of(*zip(*pairs, strict=True)) if pairs else None

@@ -21,7 +21,7 @@ from rootshift.outputs import read_description
 from rootshift.results import Result
 from rootshift.retrieval.vectors import VectorStore
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "index.json"
 _ENTRIES = "items.jsonl"
 _MODEL = "model"
@@ -52,6 +52,7 @@ class QueryResult:
 class Search(Result):
     results: tuple[QueryResult, ...]
     skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
 
     @property
     def headline(self) -> str:
@@ -170,7 +171,7 @@ class Index:
                 for entry, distance in zip(map(self._entry, keys), distances.tolist(), strict=True)
             )
             results.append(QueryResult(item.name, matches))
-        return Search(tuple(results), queries.skipped)
+        return Search(tuple(results), queries.skipped, queries.notes)
 
     def _entry(self, key: int) -> Entry:
         path, label, location, up = json.loads(self._lines[key])

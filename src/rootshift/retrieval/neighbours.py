@@ -20,8 +20,10 @@ CANDIDATES_ON_ADD = 128
 CANDIDATES_ON_SEARCH = (256, 384, 512, 768, 1024, 2048, 4096)
 PROBES = 100
 PROBE_NEIGHBOURS = 10
-WANTED_RECALL = 0.975
+WANTED_RECALL = 0.99
 GROWTH_BETWEEN_TUNINGS = 1.25
+# usearch reuses a removed node's place, but keeps the links that led to it. Recall then falls.
+MOST_REMOVED_SHARE = 0.05
 _SHAPE_HEADER_BYTES = 8
 _CHUNK_BYTES = 2**20
 
@@ -83,6 +85,7 @@ class HnswGraph:
         )
         self._links_suffice = True
         self._size_when_tuned = 0
+        self._removed = 0  # Since it was built.
 
     def __len__(self) -> int:
         return len(self._index)
@@ -121,6 +124,13 @@ class HnswGraph:
 
     def remove(self, ids: Integers) -> None:
         self._index.remove(ids)
+        self._removed += len(ids)
+
+    @property
+    def is_worn(self) -> bool:
+        """Whether it has changed too much since its recall was measured."""
+        has_outgrown = len(self) > max(2 * self._size_when_tuned, 2 * PROBES)
+        return has_outgrown or self._removed > MOST_REMOVED_SHARE * len(self)
 
     def nearest(self, queries: Floats, k: int) -> Iterator[tuple[Integers, Floats]]:
         """For each query, the ids and distances of `k` near vectors, in any order."""
@@ -156,6 +166,7 @@ class HnswGraph:
             "candidates": self._index.expansion_search,
             "links_suffice": self._links_suffice,
             "size_when_tuned": self._size_when_tuned,
+            "removed": self._removed,
             "file_bytes": self._index.serialized_length,
             "links_start": links_start,
             "links_checksum": _checksum(path, links_start),
@@ -181,6 +192,7 @@ class HnswGraph:
         graph._index.expansion_search = facts["candidates"]
         graph._links_suffice = facts["links_suffice"]
         graph._size_when_tuned = facts["size_when_tuned"]
+        graph._removed = facts.get("removed", len(graph))  # Before format 3, it is not known.
         return graph
 
 

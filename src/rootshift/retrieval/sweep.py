@@ -13,7 +13,8 @@ from rootshift.adaptation.refine.frozen_methods import refine_problem
 from rootshift.adaptation.training.network import train_network
 from rootshift.adaptation.training.training_settings import WEIGHT_NAMES, Training
 from rootshift.cache import cache_key
-from rootshift.data.collection import Collection
+from rootshift.data.collection import Skipped
+from rootshift.engine.domain import Domain
 from rootshift.errors import RootshiftError
 from rootshift.progress import progress_bar
 from rootshift.results import Result
@@ -37,6 +38,8 @@ class Sweep(Result):
     base: dict[str, float]  # The weights that stay fixed while another one varies.
     varied: tuple[str, ...]
     is_grid: bool
+    skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
 
     @property
     def headline(self) -> str:
@@ -67,15 +70,15 @@ def plan_sweep(
     return list(dict.fromkeys(replace(training, **change) for change in changes))
 
 
-def run_trials(problem: Problem, queries: Collection, plan: Sequence[Training]) -> list[Trial]:
+def run_trials(problem: Problem, queries: Domain, plan: Sequence[Training]) -> list[Trial]:
     """Each trial's scores are cached, so a sweep that was stopped goes on from there."""
     engine, source = problem.engine, problem.source.collection
-    cache, read = engine.cache, engine.read(queries, problem.encoder)
+    cache = engine.cache
     teacher = None if plan[0].preset == "paper" else refine_problem(problem)
     data = cache_key(
         engine.fingerprint(problem.encoder) if problem.encoder else None,
         (problem.source.digests, source.labels, problem.target.digests),
-        (read.digests, read.collection.labels, problem.seed, engine.runtime.device.type),
+        (queries.digests, queries.collection.labels, problem.seed, engine.runtime.device.type),
     )
     trials = []
     with progress_bar("Sweeping", len(plan)) as advance:
@@ -84,8 +87,8 @@ def run_trials(problem: Problem, queries: Collection, plan: Sequence[Training]) 
             if (scores := cache.get(key)) is None:
                 _, encoder, head = train_network(problem, training, teacher)
                 width = head.settings()["features"]
-                model = Model("network", source.classes, width, encoder, head)
-                found = evaluate_model(model, queries, source, engine, side="target")
+                model = Model("network", source.classes, width, encoder, head, problem.scales)
+                found = evaluate_model(model, queries.collection, source, engine, side="target")
                 scores = np.array([found.map, found.first_tier, found.accuracy], float)
                 cache.put(key, scores)
             trials.append(Trial(*(getattr(training, n) for n in WEIGHT_NAMES), *scores.tolist()))

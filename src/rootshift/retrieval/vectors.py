@@ -83,14 +83,13 @@ class VectorStore:
         # In order of their ids the rows are shuffled, which suits the graph.
         new = rows[~np.isin(unique_ids, self._ids)]
         if isinstance(self._distinct, ExactMatrix) and len(self._distinct) + len(new) > EXACT_LIMIT:
-            graph = HnswGraph(self.width)
-            graph.add(self._distinct.ids, self._distinct.vectors)
-            self._distinct = graph
+            self._distinct = _graph_of(self._distinct.ids, self._distinct.vectors)
         self._distinct.add(ids[new], vectors[new])
 
         keys, ids = np.concatenate([self._keys, keys]), np.concatenate([self._ids, ids])
         order = np.lexsort((keys, ids))
         self._keys, self._ids = keys[order], ids[order]
+        self._rebuild_if_needed()
 
     def remove(self, keys: ArrayLike) -> None:
         keys = self._keys_to_change(keys)
@@ -99,10 +98,7 @@ class VectorStore:
         leaving = np.isin(self._keys, keys)
         self._distinct.remove(np.setdiff1d(self._ids[leaving], self._ids[~leaving]))
         self._keys, self._ids = self._keys[~leaving], self._ids[~leaving]
-        # The gap between the two thresholds keeps small edits from building the graph anew.
-        if isinstance(self._distinct, HnswGraph) and len(self._distinct) <= EXACT_LIMIT // 2:
-            ids = np.unique(self._ids)
-            self._distinct = ExactMatrix(ids, self._distinct.vectors(ids))
+        self._rebuild_if_needed()
 
     def search(self, queries: ArrayLike | torch.Tensor, k: int) -> tuple[Integers, Floats]:
         """Keys and Euclidean distances [queries, min(k, size)], nearest first, ties by key."""
@@ -125,6 +121,15 @@ class VectorStore:
         arrays["checksum"] = np.array([_checksum(arrays)])
         (folder / ARRAYS_FILE).write_bytes(safetensors.numpy.save(arrays))
 
+    def _rebuild_if_needed(self) -> None:
+        if not isinstance(graph := self._distinct, HnswGraph):
+            return
+        # The gap between the two limits keeps small edits from building the graph anew.
+        is_small = len(graph) <= EXACT_LIMIT // 2
+        if is_small or graph.is_worn:
+            ids = np.unique(self._ids)
+            self._distinct = (ExactMatrix if is_small else _graph_of)(ids, graph.vectors(ids))
+
     def _best_keys(self, ids: Integers, distances: Floats, k: int) -> tuple[Integers, Floats]:
         starts = np.searchsorted(self._ids, ids, side="left")
         copies = np.minimum(np.searchsorted(self._ids, ids, side="right") - starts, k)
@@ -145,6 +150,12 @@ class VectorStore:
         if len(np.unique(keys)) != len(keys):
             raise RootshiftError("a key is given twice")
         return keys.astype(np.int64)
+
+
+def _graph_of(ids: Integers, vectors: Floats) -> HnswGraph:
+    graph = HnswGraph(vectors.shape[1])
+    graph.add(ids, vectors)
+    return graph
 
 
 def _content_ids(vectors: Floats) -> Integers:

@@ -24,7 +24,9 @@ from rootshift.defaults import Method
 from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.engine.engine import Engine
+from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError, check_at_least, check_choice
+from rootshift.isolation import isolated
 from rootshift.report.adapt_report import TO_LABEL, write_adaptation
 from rootshift.report.retrieval_report import write_sweep
 from rootshift.retrieval.sweep import Sweep, plan_sweep, run_trials
@@ -35,8 +37,10 @@ from rootshift.verbs.arguments import (
     folder_if_given,
     python_call,
 )
+from rootshift.verbs.run_settings import check_same_model, describe_settings
 
 
+@isolated
 def adapt(
     source: CollectionLike,
     target: CollectionLike,
@@ -82,16 +86,17 @@ def adapt(
     if levels and method != "levels":
         raise RootshiftError(f"settings of the levels method do not apply to {method}")
     source, target = _open_sides(source, target)
-    notes = [*source.notes, *target.notes]
-    labels: dict[str, str] = {}
+    settings = describe_settings(backbone, training, levels, domain_backbone, seed)
+    labels, notes = dict[str, str](), list[str]()
     if target_labels is not None:
-        labels, label_notes = read_target_labels(Path(target_labels), target, source.classes)
-        notes += label_notes
+        labels, notes = read_target_labels(Path(target_labels), target, source.classes)
+        if out is not None:
+            check_same_model(Path(out), method, settings)
     engine = engine_for(engine, device, ray)
 
     def fit_with_levels(problem: Problem, frozen: Refinement) -> Fit:
-        white = problem.require_encoder("levels").preprocessing.white_level
-        domain = engine.encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
+        problem.require_encoder("levels")
+        domain = engine.encoder(domain_backbone, size=IMAGE_SIZE, seed=seed)
         return fit_levels(problem, frozen, levels or Levels(), domain)
 
     are_images = not any(side.holds_shapes or side.holds_features for side in (source, target))
@@ -110,7 +115,7 @@ def adapt(
         problem = Problem.read(source, target, encoder, engine, seed)
         problem = with_usable_features(problem, training or Training())
         adaptation = adapt_with(
-            method, methods[method], problem, target_labels=labels, notes=tuple(notes)
+            method, methods[method], problem, target_labels=labels, settings=settings, notes=notes
         )
         if folder:
             write_model(adaptation.model, folder)
@@ -118,6 +123,7 @@ def adapt(
     return adaptation
 
 
+@isolated
 def sweep(
     source: CollectionLike,
     target: CollectionLike,
@@ -169,9 +175,20 @@ def sweep(
         problem = Problem.read(source, target, encoder, engine, seed)
         if training.preset != "paper":  # The paper's method needs no class mix.
             problem = with_usable_features(problem, training)
-        trials = run_trials(problem, queries, plan)
+        (queries,) = with_scales(queries, kept=problem.scales["target"])
+        read = engine.read(queries, problem.encoder)
+        trials = run_trials(problem, read, plan)
         base = {name: getattr(training, name) for name in WEIGHT_NAMES}
-        result = Sweep(max(trials, key=lambda t: t.map), tuple(trials), base, tuple(vary), grid)
+        sides = [side.collection for side in (problem.source, problem.target, read)]
+        result = Sweep(
+            best=max(trials, key=lambda trial: trial.map),
+            trials=tuple(trials),
+            base=base,
+            varied=tuple(vary),
+            is_grid=grid,
+            skipped=tuple(dict.fromkeys(file for side in sides for file in side.skipped)),
+            notes=tuple(dict.fromkeys(note for side in sides for note in side.notes)),
+        )
         if folder:
             write_sweep(result, folder, command=command)
     return result

@@ -1,16 +1,20 @@
 """`predict`, `evaluate`, `export` and `features`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from rootshift import defaults
 from rootshift.adaptation.models.export import Export, export_onnx
 from rootshift.adaptation.models.model import Predictions
 from rootshift.aliases import Side
-from rootshift.data.memory import Features
 from rootshift.data.opening import CollectionLike, open_collection
+from rootshift.data.sources.memory import Features
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.engine.engine import Engine
+from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError, check_at_least, check_choice
+from rootshift.isolation import isolated
+from rootshift.outputs import keep_if_edited
 from rootshift.report.pages import PAGE_SIGNATURE
 from rootshift.report.predictions import PREDICTIONS_SIGNATURE, write_predictions
 from rootshift.retrieval.evaluation import Evaluation, evaluate_model
@@ -24,6 +28,7 @@ from rootshift.verbs.arguments import (
 )
 
 
+@isolated
 def predict(
     model: ModelLike,
     items: CollectionLike,
@@ -51,11 +56,15 @@ def predict(
     model, items = as_model(model, engine), open_collection(items, name="the input")
     with file_if_given(out, PREDICTIONS_SIGNATURE) as file:
         predictions = model.predict(items, side, engine)
-        if file:
+        if file and out:
             write_predictions(predictions, file)
+            if copy := keep_if_edited(Path(out), file, engine.cache):
+                note = f"{out} may have been edited, so it is kept as {copy}."
+                predictions = replace(predictions, notes=(*predictions.notes, note))
     return predictions
 
 
+@isolated
 def evaluate(
     model: ModelLike,
     labelled: CollectionLike,
@@ -95,6 +104,7 @@ def evaluate(
     return evaluation
 
 
+@isolated
 def export(model: ModelLike, onnx: PathLike, *, side: Side = "target", views: int = 1) -> Export:
     """Write a model as an ONNX file. This needs the `onnx` extra.
 
@@ -112,6 +122,7 @@ def export(model: ModelLike, onnx: PathLike, *, side: Side = "target", views: in
     return export_onnx(as_model(model, Engine("cpu")), Path(onnx), side=side, views=views)
 
 
+@isolated
 def features(
     items: CollectionLike,
     *,
@@ -132,9 +143,11 @@ def features(
     """
     items = open_collection(items, name="the input")
     engine = engine_for(engine, device, ray)
-    domain = engine.read(items, encoder_for(backbone, engine, items))
+    domain = engine.read(with_scales(items)[0], encoder_for(backbone, engine, items))
     if len(domain.collection) < len(items):
-        # An array has no place to list what was skipped, and its rows would no longer line up.
+        # The rows would no longer line up with the caller's items.
         first = domain.collection.skipped[-1]
         raise RootshiftError(f"{items.name}: {first.path}: {first.reason}")
-    return Features(domain.features.numpy(), items.labels if items.is_labelled else None)
+    read, paths = domain.collection, tuple(item.name for item in items.items)
+    labels = items.labels if items.is_labelled else None
+    return Features(domain.features.numpy(), labels, paths, read.skipped, read.notes)

@@ -13,7 +13,6 @@ from rootshift.adaptation.models.model import Model
 from rootshift.adaptation.models.storage import DESCRIPTION, WEIGHTS, load_model
 from rootshift.cache import Cache
 from rootshift.data.collection import Collection
-from rootshift.data.depth import white_level
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.encoders.encoder import Encoder
 from rootshift.engine.engine import Engine, file_state
@@ -57,8 +56,7 @@ def encoder_for(
     if kinds == {True}:
         return None
     for_shapes = any(collection.holds_shapes for collection in collections)
-    white = white_level(collections)
-    return engine.encoder(backbone, white_level=white, for_shapes=for_shapes, seed=seed)
+    return engine.encoder(backbone, for_shapes=for_shapes, seed=seed)
 
 
 def folder_if_given(

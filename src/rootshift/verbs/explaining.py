@@ -1,23 +1,25 @@
 """`explain`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rootshift import defaults
-from rootshift.data.depth import white_level
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.defaults import MapMethod
-from rootshift.diagnosis.classifiers import ClassifierLike, open_user_model
 from rootshift.diagnosis.decoded import decoded_once
 from rootshift.diagnosis.detection import detect_shift
 from rootshift.diagnosis.explanation import Explanation
 from rootshift.diagnosis.map_examples import MapExample, evidence_examples, occlusion_examples
 from rootshift.diagnosis.mask_files import find_masks
 from rootshift.diagnosis.steps import CauseSettings, describe, with_causes
+from rootshift.diagnosis.user_model import ClassifierLike, open_user_model
 from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import square_bands
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.engine.engine import Engine
+from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError, check_at_least, check_choice
+from rootshift.isolation import isolated
 from rootshift.report.explain_report import write_explanation
 from rootshift.verbs.arguments import (
     PathLike,
@@ -27,6 +29,7 @@ from rootshift.verbs.arguments import (
 )
 
 
+@isolated
 def explain(
     source: CollectionLike,
     target: CollectionLike,
@@ -40,6 +43,7 @@ def explain(
     quick: bool = False,
     masks: PathLike | None = None,
     classifier: ClassifierLike | None = None,
+    classes: Sequence[str] | PathLike | None = None,
     costs: int = defaults.COSTED_CAUSES,
     backbone: BackboneLike = defaults.BACKBONE,
     domain_backbone: BackboneLike = defaults.DOMAIN_BACKBONE,
@@ -61,6 +65,7 @@ def explain(
         quick: Stop at the verdict and the maps: no accuracy estimate and no causes.
         masks: A folder of object masks, in place of automatic ones.
         classifier: Your model, whose accuracy and costs are then the ones reported.
+        classes: The order of its outputs, as names or a file with one on each line.
         costs: For how many causes to measure the accuracy lost.
         backbone: For the estimate, the masks and the causes.
         domain_backbone: For the verdict and the maps.
@@ -77,6 +82,8 @@ def explain(
     check_at_least(1, sample=sample)
     if quick and (masks or classifier):
         raise RootshiftError("quick leaves out the steps that use masks and classifier")
+    if classes is not None and not classifier:
+        raise RootshiftError("classes gives the order of a classifier's outputs; give one too")
     source = open_collection(source, name="the source")
     target = open_collection(target, name="the target")
     if source.holds_features or target.holds_features:
@@ -90,24 +97,23 @@ def explain(
     engine = engine_for(engine, device, ray)
 
     with folder_if_given(out, "report") as folder:
-        white = white_level(samples)
-        encoder = engine.encoder(domain_backbone, size=IMAGE_SIZE, white_level=white, seed=seed)
+        encoder = engine.encoder(domain_backbone, size=IMAGE_SIZE, seed=seed)
         if map_method == "occlusion":
             square_bands(encoder.preprocessing.size, square, stride)
         settings = None
         if not quick:
             settings = CauseSettings(
-                encoder=engine.encoder(backbone, white_level=white, seed=seed),
-                user_model=open_user_model(classifier) if classifier else None,
+                encoder=engine.encoder(backbone, seed=seed),
+                user_model=open_user_model(classifier, source.classes, classes)
+                if classifier
+                else None,
                 masks=mask_folder,
                 costed=costs,
             )
         sides = [encoder.preprocessing.size]
         if settings:
             sides += [settings.encoder.preprocessing.size, defaults.SIZE]
-        source_sample, target_sample = (
-            decoded_once(side, sides, white_level=white, full_size=not quick) for side in samples
-        )
+        source_sample, target_sample = (decoded_once(s, sides) for s in with_scales(*samples))
         detection = detect_shift(source_sample, target_sample, encoder, engine, seed=seed)
         evidence = detection.evidence
         examples: tuple[MapExample, ...] = ()

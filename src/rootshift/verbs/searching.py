@@ -10,9 +10,12 @@ from rootshift.adaptation.models.model import Model, PlainHead
 from rootshift.aliases import Side
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
+from rootshift.data.pixels.scale import PixelScale
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.engine.engine import Engine
+from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError, check_at_least, check_choice
+from rootshift.isolation import isolated
 from rootshift.outputs import staged_folder
 from rootshift.report.pages import PAGE_SIGNATURE
 from rootshift.retrieval.index import Index, Indexing, Search
@@ -26,6 +29,7 @@ from rootshift.verbs.arguments import (
 )
 
 
+@isolated
 def index(
     gallery: CollectionLike | None,
     out: PathLike,
@@ -67,6 +71,7 @@ def index(
         if gallery is None or is_update:
             opened = Index.open(Path(out), module=module, writable=True)
         elif model is None:
+            (gallery,) = with_scales(gallery)
             opened = Index.empty(
                 Path(out), _plain_model(backbone or defaults.BACKBONE, gallery, engine)
             )
@@ -88,6 +93,7 @@ def index(
     )
 
 
+@isolated
 def open_index(folder: PathLike, *, module: nn.Module | None = None) -> Index:
     """Open an index once, for many searches.
 
@@ -101,6 +107,7 @@ def open_index(folder: PathLike, *, module: nn.Module | None = None) -> Index:
     return Index.open(Path(folder), module=module)
 
 
+@isolated
 def search(
     index: Index | PathLike,
     queries: CollectionLike,
@@ -138,11 +145,12 @@ def search(
                 write_search,  # Plotting is slow to import.
             )
 
-            write_search(found, queries, index.model.preprocessing, file)
+            write_search(found, queries, index.model, file)
     return found
 
 
 def _plain_model(backbone: BackboneLike, gallery: Collection, engine: Engine) -> Model:
     encoder = encoder_for(backbone, engine, gallery)
     example = encoder.probe() if encoder else engine.read(gallery.select([0]), None).features
-    return Model("backbone", (), example.shape[1], encoder, PlainHead())
+    scales: dict[Side, PixelScale] = {"source": gallery.scale, "target": gallery.scale}
+    return Model("backbone", (), example.shape[1], encoder, PlainHead(), scales)

@@ -22,6 +22,7 @@ from rootshift.domainness.domain_network import fine_tune_on_domains
 from rootshift.domainness.evidence import train_scorer
 from rootshift.domainness.local_features import LocalFeatures
 from rootshift.encoders.encoder import Encoder
+from rootshift.isolation import seeded
 
 _REFINED_WIDTH = 256
 _FINETUNING_STEPS = 400
@@ -111,7 +112,6 @@ def fit_levels_head(
 
 def _principal_axes(source: Tensor, target: Tensor, seed: int) -> Affine:
     both = torch.cat([source, target])
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed, both.device):
         axes = torch.pca_lowrank(both, q=min(_REFINED_WIDTH, *both.shape))[2]
     return Affine(axes, -both.mean(dim=0) @ axes)

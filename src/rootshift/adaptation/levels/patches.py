@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from rootshift.adaptation.levels.levels_settings import Levels
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.domainness.evidence import Scorer, pool_evidence
-from rootshift.domainness.local_features import IMAGE_SIZE, LocalFeatures
+from rootshift.domainness.local_features import IMAGE_SIZE, local_features
 from rootshift.domainness.occlusion import Occlusion
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.encoders.runtime import Runtime
@@ -114,7 +114,9 @@ class LevelFeatures(Extractor):
         if self.scorer is None:
             maps = [self._occlusion(image[0].cpu().numpy()) for image in pixels]
             return torch.from_numpy(np.stack(maps)).to(images.device)
-        return own_side_evidence(self.scorer, LocalFeatures(self.domain)(pixels))
+        # In models before format 4, a backbone such as Swin gave its scorer no layers to read.
+        cells = local_features(self.domain, pixels)[..., : len(self.scorer.mean)]
+        return own_side_evidence(self.scorer, cells)
 
     @cached_property
     def _occlusion(self) -> Occlusion:
@@ -143,9 +145,9 @@ def last_grid(backbone: Encoder, pixels: Tensor) -> Tensor:
     return grids[-1]
 
 
-def own_side_evidence(scorer: Scorer, local_features: Tensor) -> Tensor:
+def own_side_evidence(scorer: Scorer, cells: Tensor) -> Tensor:
     """The side of a new image is not known, so high means typical of the side it looks like."""
-    maps = scorer(local_features)
+    maps = scorer(cells)
     return maps * pool_evidence(maps).sign()[:, None, None]
 
 

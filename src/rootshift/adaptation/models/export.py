@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from rootshift.adaptation.levels.patches import LevelFeatures
 from rootshift.adaptation.models.model import Model
 from rootshift.aliases import Side
+from rootshift.data.items import NO_SCALE
 from rootshift.errors import RootshiftError, import_extra
 from rootshift.outputs import staged_file
 from rootshift.results import Result
@@ -56,7 +57,7 @@ def export_onnx(model: Model, file: Path, *, side: Side, views: int) -> Export:
         raise RootshiftError("a levels model cannot be exported; every other method can")
     onnx = import_extra("onnx", extra="onnx", purpose="export")
     import_extra("onnxscript", extra="onnx", purpose="export")
-    name, example, preprocessing = _input(model, views)
+    name, example, preprocessing = _input(model, side, views)
     with staged_file(file, signature=_PRODUCER.encode()) as staged:
         graph = _trace(_Whole(model, side, has_views=views > 1).eval(), name, example)
         graph.producer_name = _PRODUCER
@@ -70,7 +71,7 @@ def export_onnx(model: Model, file: Path, *, side: Side, views: int) -> Export:
     return Export(str(file), name, _OUTPUTS, preprocessing, model.classes)
 
 
-def _input(model: Model, views: int) -> tuple[str, Tensor, str]:
+def _input(model: Model, side: Side, views: int) -> tuple[str, Tensor, str]:
     if model.extractor is None:
         width = model.feature_width
         return "features", torch.zeros(2, width), f"Give float32 features, [batch, {width}]."
@@ -79,9 +80,14 @@ def _input(model: Model, views: int) -> tuple[str, Tensor, str]:
     preprocessing = (
         f"Turn each image upright, flatten it on white, and resize the whole of it to {size} x "
         f"{size} with Pillow's bicubic filter. Give uint8 RGB, [batch, {str(shape)[1:]}; "
-        f"the graph normalises it. Open a JPEG with Image.draft(None, ({size}, {size})), as "
-        "rootshift does."
+        "the graph normalises it."
     )
+    scale = model.scales.get(side, NO_SCALE)
+    if scale.bands:
+        preprocessing += f" Of many bands, take {list(scale.bands)}, counted from 1."
+    if scale.window:
+        black, white = scale.window.black, scale.window.white
+        preprocessing += f" In images of more than 8 bits, map {black:g} to 0 and {white:g} to 255."
     return "pixels", torch.zeros(2, *shape, dtype=torch.uint8), preprocessing
 
 

@@ -10,6 +10,8 @@ def migrate(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """Format 1 also lacks the `shared_size` of `levels`, which takes the encoder to work out."""
     if description["format"] < 3:
         _to_format_3(description, tensors)
+    if description["format"] < 4:
+        _to_format_4(description)
 
 
 def _to_format_3(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -20,3 +22,14 @@ def _to_format_3(description: dict[str, Any], tensors: dict[str, Tensor]) -> Non
         tensors[name.replace("sharpness", "inverse_temperature")] = tensors.pop(name)
     if "head.temperature" in tensors:
         tensors.setdefault("head.ceiling", torch.ones(()))
+
+
+def _to_format_4(description: dict[str, Any]) -> None:
+    """The white level moves from each network's preprocessing to the model."""
+    holders = [*description["encoders"], *filter(None, [description["parts"]])]
+    whites = [holder["preprocessing"].pop("white_level") for holder in holders]
+    description["scales"] = {}
+    if whites:
+        white = whites[-1] if description["parts"] else whites[0]
+        scale = {"window": {"black": 0, "white": white, "numbers": "short"}, "bands": None}
+        description["scales"] = {"source": scale, "target": scale}

@@ -1,6 +1,6 @@
 """What every method returns, so that prediction, search, saving and export are written once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,10 +11,13 @@ from torch.nn import functional as F
 from rootshift.adaptation.models.head import Answers, Head
 from rootshift.aliases import Side
 from rootshift.data.collection import Collection, Skipped
+from rootshift.data.items import NO_SCALE
+from rootshift.data.pixels.scale import PixelScale
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.encoder import Extractor
 from rootshift.engine.domain import Domain
 from rootshift.engine.engine import Engine
+from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError
 from rootshift.results import Result
 
@@ -39,6 +42,7 @@ class Prediction:
 class Predictions(Result):
     predictions: tuple[Prediction, ...]
     skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
 
     @property
     def labels(self) -> list[str]:
@@ -64,6 +68,7 @@ class Model:
     feature_width: int
     extractor: Extractor | None = field(repr=False)  # None if fitted on the user's own features.
     head: Head = field(repr=False)
+    scales: Mapping[Side, PixelScale] = field(default_factory=dict, repr=False)
 
     @property
     def preprocessing(self) -> Preprocessing | None:
@@ -72,17 +77,18 @@ class Model:
     def predict(self, collection: Collection, side: Side, engine: Engine) -> Predictions:
         if not self.classes:
             raise RootshiftError("a plain backbone has no classes; make a model with adapt")
-        domain = self.read(collection, engine)
+        domain = self.read(collection, side, engine)
         return self.predictions(domain.collection, decide(self.head, domain.features, side))
 
     def embed(
         self, collection: Collection, side: Side, engine: Engine
     ) -> tuple[Collection, Tensor]:
         """The items that could be read, and their search embedding."""
-        domain = self.read(collection, engine)
+        domain = self.read(collection, side, engine)
         return domain.collection, embed(self.head, domain.features, side)
 
-    def read(self, collection: Collection, engine: Engine) -> Domain:
+    def read(self, collection: Collection, side: Side, engine: Engine) -> Domain:
+        (collection,) = with_scales(collection, kept=self.scales.get(side, NO_SCALE))
         domain = engine.read(collection, self.extractor)
         if domain.features.shape[1] != self.feature_width:
             raise RootshiftError(
@@ -97,7 +103,7 @@ class Model:
             Prediction(item.name, self.classes[index], round(confidence, 4), bool(unfamiliar))
             for item, confidence, index, unfamiliar in zip(collection.items, *columns, strict=True)
         )
-        return Predictions(tuple(predictions), collection.skipped)
+        return Predictions(tuple(predictions), collection.skipped, collection.notes)
 
 
 class PlainHead(Head):

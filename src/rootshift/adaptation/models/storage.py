@@ -20,16 +20,18 @@ from rootshift.adaptation.models.migrations import migrate
 from rootshift.adaptation.models.model import Model, PlainHead
 from rootshift.adaptation.refine.feature_head import FeatureHead
 from rootshift.adaptation.training.network_head import NetworkHead
+from rootshift.data.geometry.render_settings import RenderSettings
+from rootshift.data.pixels.scale import PixelScale, Window
 from rootshift.data.preprocessing import Preprocessing
-from rootshift.data.render_settings import RenderSettings
 from rootshift.encoders.backbones import untrained_network
 from rootshift.encoders.descriptors import GradientHistograms, SmallNetworkFeatures, Textures
 from rootshift.encoders.encoder import OWN_MODULE, Concatenation, Encoder, EncoderSpec, Extractor
 from rootshift.encoders.runtime import Runtime
 from rootshift.errors import RootshiftError
+from rootshift.isolation import isolated
 from rootshift.outputs import read_description
 
-FORMAT = 3
+FORMAT = 4
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -60,6 +62,7 @@ def write_model(model: Model, folder: Path) -> None:
         "classes": model.classes,
         "feature_width": model.feature_width,
         "encoders": [asdict(encoder.spec) for encoder in _encoders(model.extractor)],
+        "scales": {side: asdict(scale) for side, scale in model.scales.items()},
         "levels": levels,
         "parts": _describe_parts(model.extractor),
         "head": {"kind": kind, "settings": model.head.settings()},
@@ -69,6 +72,7 @@ def write_model(model: Model, folder: Path) -> None:
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
 
 
+@isolated
 def load_model(folder: str | Path, *, module: nn.Module | None = None) -> Model:
     """Open a saved model, of this release or any earlier one. No code runs from its files.
 
@@ -118,7 +122,13 @@ def _restore(
     if probe is not None and not _is_close(encoders[0].probe(), probe):
         raise RootshiftError("`module` does not compute what the saved one did")
     classes = tuple(description["classes"])
-    return Model(description["method"], classes, description["feature_width"], extractor, head)
+    scales = {side: _scale(**saved) for side, saved in description["scales"].items()}
+    width = description["feature_width"]
+    return Model(description["method"], classes, width, extractor, head, scales)
+
+
+def _scale(window: dict[str, Any] | None, bands: list[int] | None) -> PixelScale:
+    return PixelScale(Window(**window) if window else None, tuple(bands) if bands else None)
 
 
 def _describe_parts(extractor: Extractor | None) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,9 @@ from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.training.augmentation import augment
 from rootshift.adaptation.training.training_settings import Schedule
 from rootshift.aliases import Integers, Side
-from rootshift.data.items import Item
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.engine.domain import Domain
-from rootshift.engine.threads import map_on_threads
+from rootshift.engine.fetching import map_items
 from rootshift.errors import RootshiftError
 from rootshift.progress import progress_bar
 
@@ -24,7 +24,6 @@ from rootshift.progress import progress_bar
 MOST_BYTES_A_SIDE = 4 * 10**9
 _VARIANTS = 2  # The item as it is, and one augmentation.
 _SPARED = 0.3  # So that training also sees items as prediction will.
-_DECODED_AT_ONCE = 64
 
 
 class Batch(NamedTuple):
@@ -100,18 +99,14 @@ class PixelBatches(Batches):
         items, preprocessing = domain.collection.items, self._encoder.preprocessing
         shape = items[0].views(preprocessing).shape
         pixels = np.empty((len(items), *shape), np.uint8)
-
-        def decode(start: int) -> int:
-            block: tuple[Item, ...] = items[start : start + _DECODED_AT_ONCE]
-            for row, item in enumerate(block, start):
-                if (views := item.views(preprocessing)).shape != shape:
-                    raise RootshiftError(f"{item.name}: has {len(views)} views, not {shape[0]}")
-                pixels[row] = views
-            return len(block)
-
         with progress_bar(f"Decoding {domain.collection.name}", len(items)) as advance:
-            for count in map_on_threads(decode, range(0, len(items), _DECODED_AT_ONCE)):
-                advance(count)
+            for row, views in map_items(lambda item: item.views(preprocessing), items):
+                if views.shape != shape:
+                    raise RootshiftError(
+                        f"{items[row].name}: has {len(views)} views, not {shape[0]}"
+                    )
+                pixels[row] = views
+                advance(1)
         return torch.from_numpy(pixels)
 
     def _vary(self, stored: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -166,6 +161,18 @@ class _FrozenStages(Extractor):
         values = self.backbone.run(self.backbone.normalise(pixels), stop=self._stop)
         is_pooled = self._stop == len(self.backbone.stages)
         return values.flatten(2).float() if is_pooled else values.half().contiguous()
+
+
+def feasible(schedule: Schedule, encoder: Encoder | None) -> Schedule:
+    """Only a network that can be cut into stages can have its last blocks trained alone."""
+    if schedule.train != "last" or encoder is None or len(encoder.stages) > 1:
+        return schedule
+    if encoder.is_own_module:
+        return replace(schedule, train="all")
+    raise RootshiftError(
+        f"the last blocks of {encoder.spec.architecture} cannot be trained alone; "
+        "give --train all, or use another backbone"
+    )
 
 
 def batches_for(problem: Problem, encoder: Encoder | None, schedule: Schedule) -> Batches:

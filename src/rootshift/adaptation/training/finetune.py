@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.refine.frozen_methods import fit_refined, refine_problem
 from rootshift.adaptation.refine.refinement import Refinement, refine
-from rootshift.adaptation.training.batches import batches_for
+from rootshift.adaptation.training.batches import batches_for, feasible
 from rootshift.adaptation.training.losses import CrossEntropy, Distillation, NuclearNorm
 from rootshift.adaptation.training.teacher import teacher_beliefs
 from rootshift.adaptation.training.trainer import Learner, Trainer
@@ -53,7 +53,7 @@ def fit_finetune(problem: Problem, frozen: Refinement, training: Training) -> Fi
     if replace(training, **of_network) != training:
         raise RootshiftError(f"these settings are for network alone: {', '.join(of_network)}")
     encoder = copy.deepcopy(problem.require_encoder("finetune"))
-    schedule = _schedule(problem, encoder, training)
+    schedule = feasible(_schedule(problem, encoder, training), encoder)
     if schedule.train == "head":
         raise RootshiftError("finetune trains the backbone; for the head alone, use refine")
     batches = batches_for(problem, encoder, schedule)

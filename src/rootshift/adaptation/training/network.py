@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.refine.frozen_methods import fit_refined, refine_problem
 from rootshift.adaptation.refine.refinement import Refinement
-from rootshift.adaptation.training.batches import Batches, batches_for
+from rootshift.adaptation.training.batches import Batches, batches_for, feasible
 from rootshift.adaptation.training.losses import (
     Adversarial,
     CenterLoss,
@@ -26,6 +26,7 @@ from rootshift.adaptation.training.training_settings import Schedule, Training
 from rootshift.defaults import Part
 from rootshift.encoders.backbones import LENET
 from rootshift.encoders.encoder import Encoder
+from rootshift.isolation import seeded
 from rootshift.learning.loop import Diverged
 
 SOURCE_ONLY: dict[str, Any] = {
@@ -98,9 +99,9 @@ def network_trainer(problem: Problem, training: Training, teacher: Refinement | 
         trained.spec = replace(trained.spec, stages_per_view=_view_pooling_stage(trained))
     encoder = trained or problem.encoder
     width = (trained.probe() if trained else problem.source.features).shape[1]
+    schedule = feasible(schedule, encoder)
     batches = batches_for(problem, encoder, schedule)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(problem.seed)
+    with seeded(problem.seed):
         head = NetworkHead(features=width, classes=problem.class_count)
         terms = _terms(problem, training, teacher)
     learner = Learner(trained, batches.start, head.bottleneck)

@@ -18,6 +18,7 @@ from rootshift.adaptation.training.training_settings import Schedule
 from rootshift.aliases import Side
 from rootshift.cache import cache_key
 from rootshift.encoders.encoder import Encoder, weights_digest
+from rootshift.isolation import reseed, seeded
 from rootshift.learning.loop import Diverged, train
 
 CHECKPOINT_SECONDS = 60.0
@@ -104,10 +105,8 @@ class Trainer:
                 cache.put(key, self._checkpoint(done))
                 saved_at = time.monotonic()
 
-        device = problem.engine.runtime.device
-        devices = [] if device.type == "cpu" else [device]
         try:
-            with torch.random.fork_rng(devices, device_type=device.type):
+            with seeded(problem.seed, problem.engine.runtime.device):
                 train(loss_at, self.scheduler(steps), steps, title="Training", on_check=save_if_due)
         except Diverged:
             cache.discard(key)
@@ -121,7 +120,7 @@ class Trainer:
 
     def loss_at(self, step: int) -> Tensor:
         seed = int(np.random.SeedSequence([self._problem.seed, step]).generate_state(1)[0])
-        generator = torch.manual_seed(seed)  # The global one, which dropout draws from too.
+        generator = reseed(seed, self._problem.engine.runtime.device)  # Dropout draws from it too.
         size = self.schedule.batch_size
         batch = self.batches.draw(size, generator)
         if not self.learner.training:

@@ -1,5 +1,7 @@
 """Measuring accuracy on a small random sample of the target, which the user labels."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,12 +9,16 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from rootshift.data.classes import listed, match_classes
+from rootshift.data.classes import class_names, listed, match_classes
 from rootshift.data.collection import Collection
-from rootshift.data.tables import read_rows
+from rootshift.data.sources.trees import DiskFolder
+from rootshift.data.tabular.columns import PATH_NAMES, choose_labels, named_column
+from rootshift.data.tabular.finder import path_text
+from rootshift.data.tabular.table_files import read_table
 from rootshift.errors import RootshiftError
 
 SAMPLE_SIZE = 100
+_CODE_PAGES = ("cp1252", "latin-1")
 
 
 @dataclass(frozen=True)
@@ -39,15 +45,23 @@ def read_target_labels(
     file: Path, target: Collection, classes: Sequence[str]
 ) -> tuple[dict[str, str], list[str]]:
     """Each labelled item's class, spelled as in the source, and notes. Blank rows are left out."""
-    names = {item.name for item in target.items}
+    table = read_table(str(file), DiskFolder(file.parent), file.name)
+    column = named_column(table.columns, PATH_NAMES) or next(iter(table.columns))
+    choice = choose_labels(table, [other for other in table.columns if other != column], None)
+    if choice.ambiguity and len(table.columns) > 2:
+        raise RootshiftError(f"{file}: needs one column named label")
+    given, notes = class_names(choice.cells or [None] * len(table), folders=classes)
+    paths = list(map(path_text, table.columns[column]))
+    names = [item.name for item in target.items]
+    name_of = match_classes(paths, names).known_as
+    if any(label and path not in name_of for path, label in zip(paths, given, strict=True)):
+        name_of = _matched_loosely(paths, names) | name_of
     labels: dict[str, str] = {}
-    for row in read_rows(file):
-        if row.label is None:
-            continue
-        if row.path not in names:
-            raise RootshiftError(f"{file}, line {row.line}: {row.path} is not in {target.name}")
-        if labels.setdefault(row.path, row.label) != row.label:
-            raise RootshiftError(f"{file}, line {row.line}: {row.path} has two different labels")
+    for row, (path, label) in enumerate(zip(paths, given, strict=True)):
+        if label is not None and path not in name_of:
+            raise RootshiftError(f"{file}, {table.place(row)}: {path} is not in {target.name}")
+        if label is not None and labels.setdefault(name_of[path], label) != label:
+            raise RootshiftError(f"{file}, {table.place(row)}: {path} has two different labels")
     if not labels:
         raise RootshiftError(f"{file}: has no labels yet; fill in its label column")
     match = match_classes(sorted(set(labels.values())), classes)
@@ -55,4 +69,18 @@ def read_target_labels(
         raise RootshiftError(f"{file}: none of its labels is a source class: {listed(classes)}")
     note = f"Labels in {file} that are not source classes count as errors: {listed(match.unknown)}."
     known = {path: match.known_as.get(label, label) for path, label in labels.items()}
-    return known, [note] if match.unknown else []
+    return known, [*notes, note] if match.unknown else notes
+
+
+def _matched_loosely(paths: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """Apart from what a table may do to a name: change its spaces, or misread its bytes."""
+    by_key: dict[str, list[str]] = {}
+    for name in names:
+        for spelling in {name, *(os.fsencode(name).decode(c, "replace") for c in _CODE_PAGES)}:
+            by_key.setdefault(_loose(spelling), []).append(name)
+    found = {path: set(by_key.get(_loose(path), ())) for path in paths}
+    return {path: names.pop() for path, names in found.items() if len(names) == 1}
+
+
+def _loose(path: str) -> str:
+    return re.sub(r"\s+", " ", path_text(path)).strip()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from rootshift.aliases import Flags, Floats, Integers
-from rootshift.data.meshes import Shape
+from rootshift.data.geometry.meshes import Shape
 from rootshift.errors import UnreadableItem
 
 # Specks that lie beyond this many times the radius that holds the bulk of the area are dropped.

@@ -4,10 +4,10 @@ import numpy as np
 from PIL import Image
 
 from rootshift.aliases import Floats, Pixels
-from rootshift.data.meshes import Shape
-from rootshift.data.rasteriser import WHITE, rasterise
-from rootshift.data.render_settings import RenderSettings
-from rootshift.data.surfaces import surface_of
+from rootshift.data.geometry.meshes import Shape
+from rootshift.data.geometry.rasteriser import WHITE, rasterise
+from rootshift.data.geometry.render_settings import RenderSettings
+from rootshift.data.geometry.surfaces import surface_of
 
 
 def render_views(shape: Shape, settings: RenderSettings, *, size: int = 224) -> Pixels:

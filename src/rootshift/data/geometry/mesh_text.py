@@ -16,8 +16,8 @@ from rootshift.aliases import Floats, Integers
 NO_FACES: Integers = np.empty((0, 3), dtype=np.int64)
 
 _COMMENT = re.compile(rb"#[^\r\n]*")
-# The counts may follow the keyword with no space, as in much of ModelNet.
-_OFF_HEADER = re.compile(rb"\s*(?:ST)?C?N?OFF\s*(\d+)\s+(\d+)[^\r\n]*")
+# The counts may follow the keyword with no space, as in much of ModelNet. The keyword is optional.
+_OFF_HEADER = re.compile(rb"\s*(?:(?:ST)?C?N?OFF)?\s*(\d+)\s+(\d+)[^\r\n]*")
 _OBJ_CONTINUATION = re.compile(rb"\\\r?\n")
 _OBJ_TEXTURE_AND_NORMAL = re.compile(rb"/\S*")
 

@@ -2,14 +2,14 @@
 
 import io
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import trimesh
 
 from rootshift.aliases import Floats, Integers
-from rootshift.data.mesh_sizes import SHAPE_SUFFIXES, SIZE_READERS, MeshSize
-from rootshift.data.mesh_text import NO_FACES, parse_obj, parse_off
+from rootshift.data.files import File
+from rootshift.data.geometry.mesh_sizes import SIZE_READERS, MeshSize, is_binary_stl
+from rootshift.data.geometry.mesh_text import NO_FACES, parse_obj, parse_off
 from rootshift.defaults import UpAxis
 from rootshift.errors import UnreadableItem
 
@@ -36,13 +36,10 @@ class Shape:
     faces: Integers  # [F, 3]
 
 
-def read_shape(path: Path, *, up: UpAxis | None = None) -> Shape:
+def read_shape(file: File, suffix: str, *, up: UpAxis | None = None) -> Shape:
     """`up` is the file's upward axis. By default y for GLB, whose standard says so, and else z."""
-    suffix = path.suffix.lower()
-    if suffix not in SHAPE_SUFFIXES:
-        raise UnreadableItem(f"not a shape file ({', '.join(sorted(SHAPE_SUFFIXES))})")
     try:
-        shape = _without_missing_vertices(_read(path, suffix))
+        shape = _without_missing_vertices(_read(file, suffix))
     except UnreadableItem:
         raise
     except OSError as error:
@@ -53,19 +50,24 @@ def read_shape(path: Path, *, up: UpAxis | None = None) -> Shape:
     return Shape(shape.vertices @ rotation.T, shape.faces)
 
 
-def _read(path: Path, suffix: str) -> Shape:
-    file_bytes = path.stat().st_size
-    if file_bytes == 0:
-        raise UnreadableItem("the file is empty")
-    _check_limit(file_bytes, MAX_FILE_BYTES, "bytes")
-    with path.open("rb") as file:
-        stated = SIZE_READERS[suffix](file)
+def _read(file: File, suffix: str) -> Shape:
+    with file.open() as stream:
+        file_bytes = stream.seek(0, io.SEEK_END)
+        if file_bytes == 0:
+            raise UnreadableItem("the file is empty")
+        _check_limit(file_bytes, MAX_FILE_BYTES, "bytes")
+        stream.seek(0)
+        stated = SIZE_READERS[suffix](stream)
         _check_limit(stated.faces, MAX_FACES, "faces")
         _check_limit(stated.vertices, MAX_VERTICES, "vertices")
-        file.seek(0)
-        content = file.read()
+        stream.seek(0)
+        content = stream.read()
     if suffix == ".ply":
         _check_ply_is_whole(content, stated)
+    if suffix == ".stl" and not is_binary_stl(len(content), stated.faces):
+        content = content.lower()  # trimesh looks for its keywords in lower case.
+        if content.rfind(b"endsolid") < content.rfind(b"facet"):
+            raise ValueError("it is cut short")  # trimesh would drop the last solid.
     if suffix in _TEXT_PARSERS:
         shape = _checked(*_TEXT_PARSERS[suffix](content))
     else:

@@ -1,0 +1,1 @@
+"""Reading meshes and point clouds, and rendering their views."""

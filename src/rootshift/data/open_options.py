@@ -1,0 +1,42 @@
+"""What the user may say about a collection, where its files leave room for doubt."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rootshift import defaults
+from rootshift.cache import Cache
+from rootshift.data.pixels.scale import PixelScale, Window
+from rootshift.defaults import UpAxis
+from rootshift.errors import RootshiftError, check_choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenOptions:
+    """`open_collection` describes each."""
+
+    up: UpAxis | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    image_root: str | Path | None = None
+    window: Sequence[float] | None = None
+    bands: Sequence[int] | None = None
+    frame_rate: float = defaults.FRAME_RATE
+    cache: Cache = field(default_factory=Cache)  # For rendered views.
+
+    def __post_init__(self) -> None:
+        if self.up is not None:
+            check_choice("up", self.up, UpAxis)
+        if not 0 < self.frame_rate < math.inf:
+            raise RootshiftError(f"the frame rate must be above 0, not {self.frame_rate}")
+        window, bands = self.window, self.bands
+        if window is not None and not (len(window) == 2 and 0 < window[1] - window[0] < math.inf):
+            raise RootshiftError(f"a window is a low value and a higher one, not {window}")
+        if bands is not None and not (len(bands) in (1, 3) and min(bands) >= 1):
+            raise RootshiftError(f"give one band or three, counted from 1, not {bands}")
+
+    @property
+    def scale(self) -> PixelScale:
+        window = None if self.window is None else Window(*map(float, self.window))  # type: ignore[arg-type]
+        return PixelScale(window, None if self.bands is None else tuple(map(int, self.bands)))

@@ -1,0 +1,1 @@
+"""Listing the items of folders, archives, array files and Python objects."""

@@ -1,0 +1,109 @@
+"""Which column of a table holds the labels."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rootshift.data.classes import label_text, listed
+from rootshift.data.tabular.table import Table
+from rootshift.data.tabular.writing import without_guard
+from rootshift.errors import RootshiftError
+
+# Without case, spaces, dashes or underscores, the surest first.
+PATH_NAMES = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
+LABEL_NAMES = ("label", "labels", "class", "classname", "category")
+
+_FLAGS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+_NO_CLASS = "Unlabeled"  # Roboflow's column for the images that have none.
+# Columns that are seldom the class, even where a table has no other.
+_NOT_A_LABEL = re.compile(r"split|set|fold|id|index|unnamed.*|text|caption|prompt|date|time.*")
+
+
+class LabelChoice(NamedTuple):
+    cells: Sequence[Any] | None = None
+    columns: Sequence[str] = ()  # Those that the labels came from.
+    note: str | None = None
+    ambiguity: str | None = None
+
+
+def named_column(columns: Iterable[str], names: Sequence[str]) -> str | None:
+    """The column with the first of these `names` that any has."""
+    by_key = {_key(column): column for column in reversed(list(columns))}
+    return next((by_key[name] for name in names if name in by_key), None)
+
+
+def choose_labels(table: Table, others: Sequence[str], chosen: str | None) -> LabelChoice:
+    """`others` are the columns that do not hold the items."""
+    how = f"choose one of its columns with --label-column: {listed(others)}"
+    if chosen is not None:
+        column = chosen if chosen in others else named_column(others, [_key(chosen)])
+        return _column(table, column) if column else _doubt(f"has no column {chosen}; {how}")
+    if named := named_column(others, LABEL_NAMES):
+        rivals = [c for c in others if _key(c) == _key(named) or c == f"{named} (2)"]
+        return (
+            _doubt(f"has two columns named {named}; {how}") if rivals[1:] else _column(table, named)
+        )
+    if one_hot := _one_hot(table, others):
+        return one_hot
+    likely = [c for c in others if not _NOT_A_LABEL.fullmatch(_key(c))]
+    if len(likely) == 1 and _are_classes(table.columns[likely[0]]):
+        note = f"The labels of {table.name} are taken from its column {likely[0]}."
+        return _column(table, likely[0])._replace(note=note)
+    return (
+        _doubt(f"it is not clear which column has the labels; {how}") if others else LabelChoice()
+    )
+
+
+def _key(column: object) -> str:
+    return re.sub(r"[\s_-]", "", str(column).lower())
+
+
+def _doubt(ambiguity: str) -> LabelChoice:
+    return LabelChoice(ambiguity=ambiguity)
+
+
+def _column(table: Table, column: str) -> LabelChoice:
+    cells = list(table.columns[column])
+    for row, cell in enumerate(cells):
+        if isinstance(cell, str):
+            if "\n" in cell:
+                place = f"{table.name}, {table.place(row)}"
+                raise RootshiftError(f"{place}: a label spans lines; is a quote left open?")
+            cells[row] = without_guard(cell)
+        elif isinstance(cell, list | tuple | dict | np.ndarray):
+            if isinstance(cell, dict) or len(cell) > 1:
+                return _doubt(f"{table.place(row)} has several labels; each item needs one class")
+            cells[row] = next(iter(cell), None)
+    return LabelChoice(cells, [column])
+
+
+def _are_classes(cells: Sequence[Any]) -> bool:
+    """As opposed to ids, captions or measurements."""
+    texts = {text for cell in cells if (text := label_text(cell))}
+    has_fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", text) for text in texts)
+    return not has_fractions and len(texts) <= max(len(cells) // 2, 3)
+
+
+def _one_hot(table: Table, others: Sequence[str]) -> LabelChoice | None:
+    flags = {}
+    for column in others:
+        cells = table.columns[column]
+        if all(str(cell).lower() in _FLAGS for cell in cells):
+            flags[column] = [_FLAGS[str(cell).lower()] for cell in cells]
+    if len(flags) < 2:
+        return None
+    names, marks = [*flags], np.array([*flags.values()]).T
+    counts = marks.sum(axis=1)
+    if counts.max() > 1:
+        row = int(counts.argmax())
+        marked = [name for name in names if flags[name][row]]
+        return _doubt(
+            f"{table.place(row)} has several labels ({listed(marked)}), but each item needs one "
+            f"class; or choose one of its columns with --label-column: {listed(others)}"
+        )
+    classes = [None if name == _NO_CLASS else name for name in names]
+    cells = [classes[row.index(1)] if 1 in row else None for row in marks.tolist()]
+    note = f"The labels of {table.name} are taken from its one-hot columns: {listed(names)}."
+    return LabelChoice(cells, names, note)

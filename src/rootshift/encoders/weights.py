@@ -1,0 +1,114 @@
+"""Loading a weights file, however it was wrapped. This is the only place that opens one."""
+
+import argparse
+import pickle
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from rootshift.data.classes import listed
+from rootshift.errors import RootshiftError
+from rootshift.isolation import seeded
+
+State = dict[str, Tensor]
+
+# Where a checkpoint holds the network several times, the copy that is meant for use.
+_PREFERRED = re.compile(r"(?<![a-z])(ema|teacher)(?![a-z])")
+_WRAPPERS = re.compile(r"((\w*(state_dict|model)\w*|module|_orig_mod|net|backbone)\.)*")
+_SAFETENSORS_HEADER_AT = 8
+
+
+def with_weights(
+    file: str | Path, build: Callable[[State | None], nn.Module], *, unused: tuple[str, ...] = ()
+) -> nn.Module:
+    """The network with all its tensors from `file`, or an error.
+
+    `build` makes it with random weights, or with a state that it may convert and need not check.
+    Tensors whose names start with `unused` may be missing.
+    """
+    tensors = read_tensors(file)
+    with seeded(0):
+        untrained = {
+            name: tensor
+            for name, tensor in build(None).state_dict().items()
+            if not name.endswith("num_batches_tracked") and not name.startswith(unused)
+        }
+    state = _unwrapped(tensors, untrained)
+    unnamed = untrained.keys() - state.keys()
+    try:
+        with seeded(0):
+            network = build({k: t for k, t in state.items() if not k.startswith(unused)})
+    except RootshiftError:
+        raise
+    except Exception as error:  # A converter fails in its own way on another architecture.
+        raise _unfit(file, " ".join(str(error).split())[:200]) from error
+    # A tensor under another name may have been converted, and is then no longer what was drawn.
+    loaded = network.state_dict()
+    if unset := sorted(name for name in unnamed if torch.equal(loaded[name], untrained[name])):
+        raise _unfit(
+            file, f"it lacks {len(unset)} of {len(untrained)} tensors: {listed(unset[:3])}"
+        )
+    layers = set(map(_without_numbers, untrained))
+    deeper = [n for n in state if n not in loaded and _without_numbers(n) in layers]
+    if deeper and not unnamed:
+        raise _unfit(file, f"it is of a deeper network, which also has {deeper[0]}")
+    return network
+
+
+def read_tensors(file: str | Path) -> State:
+    """Every tensor under its dotted name. No code runs from the file."""
+    if not Path(file).is_file():
+        raise RootshiftError(f"{file}: no such weights file")
+    try:
+        with Path(file).open("rb") as stream:
+            is_safetensors = stream.read(_SAFETENSORS_HEADER_AT + 1).endswith(b"{")
+            stream.seek(0)
+            with torch.serialization.safe_globals([argparse.Namespace]):
+                saved = (
+                    safetensors.torch.load_file(file)
+                    if is_safetensors
+                    else torch.load(stream, "cpu", weights_only=True)
+                )
+    except pickle.UnpicklingError as error:
+        raise RootshiftError(
+            f"{file}: holds something other than weights, which is not opened as it could run "
+            "code; save the weights alone with torch.save(model.state_dict(), FILE)"
+        ) from error
+    except Exception as error:  # Each format fails in its own way.
+        raise _unfit(file, " ".join(str(error).split())[:160] or "it is empty") from error
+    return dict(_flattened(saved, ""))
+
+
+def _flattened(saved: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(saved, Tensor):
+        yield name, saved
+    elif isinstance(saved, Mapping):
+        for key, inner in saved.items():
+            yield from _flattened(inner, f"{name}.{key}" if name else str(key))
+
+
+def _unwrapped(tensors: State, needed: State) -> State:
+    """The tensors under the prefix, such as `state_dict.module.`, that has most of `needed`."""
+    counts = Counter(
+        name[: dot.end()]
+        for name in tensors
+        for dot in re.finditer(r"^|\.", name)
+        if name[dot.end() :] in needed
+    )
+    usual = (match[0] for match in map(_WRAPPERS.match, tensors) if match)
+    prefix = max(counts or usual, key=lambda p: (counts[p], bool(_PREFERRED.search(p))), default="")
+    return {name[len(prefix) :]: t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def _without_numbers(name: str) -> str:
+    return re.sub(r"\.\d+\.", "..", name)
+
+
+def _unfit(file: str | Path, reason: str) -> RootshiftError:
+    return RootshiftError(f"{file}: does not hold weights for this backbone: {reason}")
