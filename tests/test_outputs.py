@@ -95,7 +95,7 @@ def test_two_runs_cannot_write_one_folder(tmp_path):
 def test_foreign_outputs_are_refused_before_the_long_work(model, source, target, tiny, tmp_path):
     (mine := tmp_path / "mine.csv").write_text("path,label\n")
     before = contents(model)
-    with mock.patch("rootshift.engine.engine.Engine._compute", side_effect=AssertionError):
+    with mock.patch("rootshift.engine.engine.Engine.read", side_effect=AssertionError):
         run("adapt", source, target, "--out", tmp_path, *tiny).assert_refused(
             "not a rootshift model"
         )

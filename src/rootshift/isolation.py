@@ -1,5 +1,6 @@
-"""Keeping torch's global state apart from the caller's, in both directions."""
+"""Keeping our use of global state apart from the caller's, in both directions."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
@@ -45,3 +46,15 @@ def reseed(seed: int, device: torch.device) -> torch.Generator:
     """For use inside `seeded`. Returns the CPU's generator."""
     # `torch.manual_seed` reaches every GPU, also when the work is on the CPU.
     return (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
+
+
+@contextmanager
+def quiet(library: str) -> Iterator[None]:
+    """Hold back a library's warnings for a while."""
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

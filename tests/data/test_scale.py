@@ -115,6 +115,21 @@ def test_a_doubtful_scale_names_the_option_that_settles_it(source, target):
     assert_shows(pictures(with_scales(open_collection(source[None]), chosen)[1]), GREY)
 
 
+@pytest.mark.parametrize("mean", [0.13, 0.5])
+def test_normalised_images_are_refused_though_some_have_no_negative_value(mean):
+    images = [(image / 255 - mean) / 0.3 for image in (GREY, GREY // 2 + 128, GREY // 3 + 128)]
+    with pytest.raises(RootshiftError, match="must not be normalised"):
+        pixels_of(images)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib"])
+def test_a_truncated_deep_tiff_is_never_padded(tmp_path, compression):
+    tiff(WIDE * 16, compression=compression, rowsperstrip=4)(file := tmp_path / "a.tif")
+    file.write_bytes(file.read_bytes()[:-900])
+    with pytest.raises(RootshiftError, match="damaged"):
+        pixels_of(tmp_path)
+
+
 def test_a_models_scale_skips_what_exceeds_it_and_gives_way_to_other_types():
     kept = with_scales(open_collection(WIDE_GREY[None] * 16))[0].scale
     (found,) = with_scales(open_collection([WIDE_GREY * 16, WIDE_GREY * 200]), kept=kept)

@@ -89,6 +89,8 @@ def test_a_path_leads_on_to_a_folder_or_a_table_in_the_archive(tmp_path, name):
     file = packed(tmp_path / name, {**members, "set/train.csv": b"id,label\n2,mug\n1,pen"})
     assert labels_by_name(file / "set" / "test") == {"1.png": None, "2.png": None}
     assert shades(open_collection(file / "set" / "train.csv")) == [2, 1]
+    (tmp_path / "test.csv").write_text("id,label\n1,pen")
+    assert shades(open_collection(tmp_path / "test.csv", image_root=file)) == [1]
     with pytest.raises(RootshiftError, match="no such file or folder"):
         open_collection(file / "absent")
 

@@ -43,6 +43,7 @@ def table(file, header, row="{id},{label}"):
         ("list.txt", "path\tlabel\nmugs/a b.jpg\tcoffee mug\npens/é.png\t007\n"),
         ("list.txt", "mugs/a b.jpg,coffee mug\npens/é.png,007\n"),
         ("a.csv", CLEAN),
+        ("a.csv", "file,coffee mug,007\nmugs/a b.jpg,1.00E+00,\npens/é.png,FALSE,TRUE\n"),
         ("a.csv", f"```csv\n{CLEAN}```\n"),
         ("a.csv", f"Image\n{CLEAN}{CLEAN}"),
         ("a.csv", "mugs/a b.jpg,coffee mug\npens/é.png,007\n"),
@@ -89,6 +90,7 @@ def test_encodings(folder, encoding):
         ("path,label,Label\nmugs/a b.jpg,x,y\n", "two columns named label"),
         ("path,weight\nmugs/a b.jpg,0.25\n", "--label-column: weight"),
         ("path,x,y\nmugs/a b.jpg,1,1\n", r"line 2 has several labels \(x, y\)"),
+        ("path,x,y,z\n" + "mugs/a b.jpg,1,0,0\n" * 5 + "pens/é.png,0,0,l", "line 7: z is neither"),
         ("path,class,xmin\nmugs/a b.jpg,x,1\nmugs/a b.jpg,y,9\n", "has two labels, x and y"),
     ],
 )
@@ -127,6 +129,12 @@ def test_ids_and_foreign_paths_find_their_files(tmp_path, header, row, file):
     collection = open_collection(table(tmp_path / "set" / "labels.csv", header, row))
     assert [item.location() for item in collection.items] == [f"{tmp_path}/set/{f}" for f in files]
     assert list(collection.labels) == list(IDS.values())
+
+
+def test_accents_and_spaces_may_be_spelled_in_another_way(folder):
+    (folder / "a.csv").write_text("mugs/a\xa0b.jpg,x\npens/e\u0301.png,y\n", encoding="utf-8")
+    items = open_collection(folder / "a.csv").items
+    assert [item.location() for item in items] == [str(folder / name) for name in EXPECTED]
 
 
 def test_ids_in_several_folders(tmp_path):

@@ -5,6 +5,7 @@ import json
 import pathlib
 from unittest import mock
 
+import numpy as np
 import pytest
 import safetensors.torch
 import timm
@@ -42,7 +43,11 @@ def loaded(folder, checkpoint, architecture="test_resnet", size=32):
     "wrap",
     [
         lambda s: s,
-        lambda s: {"model_state_dict": s, "epoch": 3, "args": argparse.Namespace(rate=1)},
+        lambda s: {
+            "model_state_dict": s,
+            "best": np.float64(0.9),
+            "args": argparse.Namespace(out=pathlib.Path()),
+        },
         lambda s: {
             "state_dict": prefixed("model.backbone.", s) | {"model.head.bias": torch.ones(2)}
         },

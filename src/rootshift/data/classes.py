@@ -117,7 +117,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def folded(name: str) -> str:
-    return _normalised(name.strip()).casefold()
+    return _normalised(label_text(name) or "").casefold()
 
 
 def _normalised(name: str) -> str:

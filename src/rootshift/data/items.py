@@ -158,10 +158,8 @@ class DecodedImage(ImageItem):
         return self.image.dtype == np.uint8
 
     def facts(self, scale: PixelScale) -> Facts:
-        facts = facts_of(self._decoded(), scale)
-        if facts.span and facts.span.numbers == "float" and facts.span.is_signed:
-            return facts._replace(span=None)  # Normalised, most likely: no window is found for it.
-        return facts
+        with failing_as_unreadable():
+            return facts_of(self._decoded(), scale)
 
     def _decoded(self) -> Decoded:
         if isinstance(self.image, Image.Image):

@@ -13,10 +13,10 @@ from rootshift.data.classes import listed, spelling_notes
 from rootshift.data.collection import Collection, check_count
 from rootshift.data.open_options import OpenOptions
 from rootshift.data.sources import memory
+from rootshift.data.sources.archives import images_folder
 from rootshift.data.sources.datasets import from_dataset
 from rootshift.data.sources.file_items import with_frames
 from rootshift.data.sources.paths import from_path
-from rootshift.data.sources.trees import DiskFolder
 from rootshift.data.tabular.columns import LABEL_NAMES, PATH_NAMES, named_column
 from rootshift.data.tabular.sheets import frame_table
 from rootshift.data.tabular.table import Table
@@ -123,7 +123,7 @@ def _from_list(cells: Sequence[Any], name: str, options: OpenOptions) -> Collect
     if cells and all(isinstance(cell, Mapping) and "bytes" not in cell for cell in cells):
         columns = {key: [cell.get(key) for cell in cells] for key in cells[0]}
         return from_table(Table(name, dict(columns)), None, options)
-    here = DiskFolder(options.image_root or "")
+    here = images_folder(options.image_root)
     items = (memory.cell_item(str(row), cell, here, options) for row, cell in enumerate(cells))
     return Collection.of(name, items)
 

@@ -1,7 +1,6 @@
 """Fetching pretrained networks from Hugging Face."""
 
 import json
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from rootshift.errors import RootshiftError
+from rootshift.isolation import quiet
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 WEIGHTS_FILE = "model.safetensors"
@@ -40,12 +40,9 @@ def hub_config(repository: str) -> tuple[str, dict[str, Any]]:
 
 
 def fetching(name: str, fetch: Callable[[], Any]) -> Any:
-    # The hub logs each retry. One message says all that the user needs.
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
     try:
-        return fetch()
+        with quiet("huggingface_hub"):  # It logs each retry, where one message will do.
+            return fetch()
     except GatedRepoError as error:
         raise RootshiftError(
             f"{name} is a gated repository; accept its terms on huggingface.co and run "
@@ -58,5 +55,3 @@ def fetching(name: str, fetch: Callable[[], Any]) -> Any:
             f"cannot fetch the weights of {name} ({type(error).__name__}); check the "
             "connection, or give a local file with --weights or --domain-weights"
         ) from error
-    finally:
-        logger.setLevel(level)

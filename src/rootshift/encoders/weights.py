@@ -5,16 +5,17 @@ import pickle
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from rootshift.data.classes import listed
 from rootshift.errors import RootshiftError
-from rootshift.isolation import seeded
+from rootshift.isolation import quiet, seeded
 
 State = dict[str, Tensor]
 
@@ -22,6 +23,13 @@ State = dict[str, Tensor]
 _PREFERRED = re.compile(r"(?<![a-z])(ema|teacher)(?![a-z])")
 _WRAPPERS = re.compile(r"((\w*(state_dict|model)\w*|module|_orig_mod|net|backbone)\.)*")
 _SAFETENSORS_HEADER_AT = 8
+# What training scripts save beside the weights: their options, and scores from numpy.
+_NUMPY_SCALAR: Any = np.float64().__reduce__()[0]
+_PLAIN_DATA: list[Any] = [
+    *(argparse.Namespace, PosixPath, _NUMPY_SCALAR, np.dtype),
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),  # Its name before numpy 2.
+    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
+]
 
 
 def with_weights(
@@ -42,7 +50,8 @@ def with_weights(
     state = _unwrapped(tensors, untrained)
     unnamed = untrained.keys() - state.keys()
     try:
-        with seeded(0):
+        # timm would list every tensor that it does not use, such as a classifier's.
+        with seeded(0), quiet("timm"):
             network = build({k: t for k, t in state.items() if not k.startswith(unused)})
     except RootshiftError:
         raise
@@ -69,7 +78,7 @@ def read_tensors(file: str | Path) -> State:
         with Path(file).open("rb") as stream:
             is_safetensors = stream.read(_SAFETENSORS_HEADER_AT + 1).endswith(b"{")
             stream.seek(0)
-            with torch.serialization.safe_globals([argparse.Namespace]):
+            with torch.serialization.safe_globals(_PLAIN_DATA):
                 saved = (
                     safetensors.torch.load_file(file)
                     if is_safetensors

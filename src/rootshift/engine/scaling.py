@@ -47,10 +47,11 @@ class _Survey:
 def with_scales(*collections: Collection, kept: PixelScale | None = None) -> list[Collection]:
     """The collections with their `scale` filled in, and given to the items that need it.
 
-    `kept` is a fitted model's. Images whose scale is in doubt move to `skipped`.
+    `kept` is a fitted model's. A window that was chosen for the first serves all that have none.
+    Images whose scale is in doubt move to `skipped`.
     """
     bands = next((c.scale.bands for c in collections if c.scale.bands), (kept or NO_SCALE).bands)
-    window = (kept or NO_SCALE).window
+    window = collections[0].scale.window or (kept or NO_SCALE).window
     surveys = []
     for collection in collections:
         chosen = (w for w in (collection.scale.window, window) if w and w.is_chosen)
@@ -95,6 +96,9 @@ def _scaled(survey: _Survey, shared: Window | None, *, is_kept: bool) -> Collect
         whole = Span.around(spans.values())
         may_be_dark = is_kept and len(spans) <= _MOST_DARK_BY_CHANCE
         window = window_for(whole, shared, may_be_dark=may_be_dark)
+        is_in_memory = collection.items[min(spans)].location() is None
+        if whole.is_normalised and is_in_memory and not (is_kept or chosen.window):
+            window = shared = None
         for row, span in spans.items():
             scales[row] = PixelScale(window, chosen.bands)
             if not window or not window.holds(span):

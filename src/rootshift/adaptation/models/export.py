@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import logging
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from rootshift.adaptation.models.model import Model
 from rootshift.aliases import Side
 from rootshift.data.items import NO_SCALE
 from rootshift.errors import RootshiftError, import_extra
+from rootshift.isolation import quiet
 from rootshift.outputs import staged_file
 from rootshift.results import Result
 
@@ -92,8 +92,11 @@ def _input(model: Model, side: Side, views: int) -> tuple[str, Tensor, str]:
 
 
 def _trace(module: nn.Module, name: str, example: Tensor) -> Any:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+    with (
+        quiet("torch.onnx"),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
         try:
             program: Any = torch.onnx.export(
                 module,

@@ -16,7 +16,7 @@ _USUAL_WHITES = (255.0, 1023.0, 4095.0, 16383.0, FULL_16_BITS)
 # 10 and 14 bits look just like a dim exposure in 12 and 16, unless some pixel nearly saturates.
 _DOUBTFUL_WHITES, _NEARLY = (1023.0, 16383.0), 0.95
 _FAINT = 1 / 16  # Pictures that use no more of the window than this come out nearly blank.
-_OVERSHOOT = 0.2  # Resampling takes floats a little out of their range.
+_OVERSHOOT = 0.12  # Resampling takes floats a little out of their range.
 
 
 class Span(NamedTuple):
@@ -34,6 +34,11 @@ class Span(NamedTuple):
     @property
     def is_signed(self) -> bool:
         return self.low < (-_OVERSHOOT * self.high if self.numbers == "float" else 0)
+
+    @property
+    def is_normalised(self) -> bool:
+        """As by a training pipeline, if these values are not from a file."""
+        return self.numbers == "float" and self.is_signed
 
     @property
     def is_unit(self) -> bool:
@@ -110,6 +115,6 @@ def why_in_doubt(span: Span, shared: Window | None) -> str:
     found = f"has values from {span.low:g} to {span.high:g}"
     if shared:
         found += f", where others have {shared.black:g} as black and {shared.white:g} as white"
-    elif span.is_signed and span.numbers == "float":
+    elif span.is_normalised:
         found += ", but pixels must not be normalised"
     return f"{found}; say which values are black and white with --window, as in --window 0,4095"

@@ -6,12 +6,13 @@ import posixpath
 import re
 import tarfile
 import zipfile
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rootshift.data.files import File, Reader, Store, StoredFile
-from rootshift.data.sources.trees import Listing, Tree
+from rootshift.data.sources.trees import DiskFolder, Listing, Tree
 from rootshift.errors import RootshiftError, UnreadableItem
 from rootshift.outputs import MANIFEST
 
@@ -32,7 +33,30 @@ def is_archive(name: str) -> bool:
     return bool(_ARCHIVE_NAME.fullmatch(name))
 
 
-def open_archive(path: Path) -> "ArchiveFolder":
+def locate(path: Path, archives: dict[Path, Tree]) -> tuple[Tree, str | None]:
+    """A folder, and the name of the file in it if `path` is not the folder itself."""
+    if os.path.isdir(path):
+        return DiskFolder(path), None
+    outer = next((p for p in (path, *path.parents) if os.path.isfile(p)), None)
+    if outer is None or not is_archive(outer.name):
+        return DiskFolder(path.parent), path.name
+    if outer not in archives:
+        archives[outer] = _open_archive(outer)
+    top, inner = archives[outer], path.relative_to(outer).as_posix()
+    if inner == "." or (not top.has(inner) and top.within(inner).listing().files):
+        return top.within(inner), None
+    return top.within(posixpath.dirname(inner)), path.name
+
+
+def images_folder(root: str | Path | None) -> Tree:
+    """Where paths start: `root`, which may lead into an archive, or else the working folder."""
+    tree, file = locate(Path(root or ""), {})
+    if file is not None:
+        raise RootshiftError(f"{root}: no such folder of images")
+    return tree
+
+
+def _open_archive(path: Path) -> "ArchiveFolder":
     archive = _Zip(path) if path.suffix.lower() == ".zip" else _Tar(path)
     try:
         archive.list_members()
@@ -62,8 +86,8 @@ class _Archive(Store):
         self._sizes: list[int] = []
         self._unpacked, self._packed = 0, path.stat().st_size
 
-    def list_members(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def list_members(self) -> None: ...
 
     def _add(self, name: str, size: int, *, is_folder: bool) -> str:
         """Record the next member, and return its path."""

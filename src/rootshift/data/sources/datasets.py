@@ -5,12 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from rootshift.data.classes import listed
 from rootshift.data.collection import Collection, check_count
 from rootshift.data.files import Reader, Store
 from rootshift.data.items import ImageItem, Item, StoredImage
 from rootshift.data.open_options import OpenOptions
-from rootshift.data.sources.memory import as_labels, cell_item, labelled
+from rootshift.data.sources.memory import as_array, as_labels, cell_item, labelled
 from rootshift.data.sources.trees import DiskFolder
 from rootshift.data.tabular.columns import LABEL_NAMES, named_column
 from rootshift.data.tabular.table import Table, named_classes
@@ -36,8 +39,9 @@ class _DatasetStore(Store):
         def image_at(row: int) -> Item:
             entry = self.dataset[row]
             cell = entry if self.field is None else entry[self.field]
-            # A Dataset may fill the same buffer for each image.
-            cell = cell.clone() if hasattr(cell, "clone") else getattr(cell, "copy", lambda: cell)()
+            # A Dataset may fill the same buffer for each image, or read it from the same handle.
+            cell = as_array(cell) if hasattr(cell, "shape") else cell
+            cell = cell.copy() if isinstance(cell, np.ndarray | Image.Image) else cell
             item = cell_item("", cell, here, self.options)
             if not isinstance(item, ImageItem):
                 raise UnreadableItem("a Dataset must give images; give shapes as a list of paths")
@@ -53,7 +57,11 @@ def from_dataset(dataset: Any, name: str, options: OpenOptions) -> Collection:
     check_count(name, len(dataset))
     if hasattr(dataset, "column_names"):
         return _from_hugging_face(dataset, name, options)
-    image_field, label_field = _fields(dataset[0], name, options)
+    try:
+        first = dataset[0]
+    except Exception as error:  # The user's own code.
+        raise RootshiftError(f"{name}: its first entry cannot be read: {error}") from error
+    image_field, label_field = _fields(first, name, options)
     collection = Collection.of(name, _DatasetStore(dataset, image_field, options).items())
     if label_field is None:
         return collection
@@ -93,8 +101,10 @@ def _labels(dataset: Any, field: int | str) -> Any:
 def _from_hugging_face(dataset: Any, name: str, options: OpenOptions) -> Collection:
     columns, stored = dict[str, Sequence[Any]](), dataset.with_format(None)
     for column, feature in dataset.features.items():
-        if type(feature).__name__ == "Image":
+        kind = type(feature).__name__
+        is_asked_for = column in (options.path_column, options.label_column, *LABEL_NAMES)
+        if kind == "Image":
             columns[column] = _DatasetStore(dataset, column, options).items()
-        else:
+        elif kind in ("Value", "ClassLabel") or is_asked_for:  # Others may be large, as audio is.
             columns[column] = named_classes(list(stored[column]), getattr(feature, "names", None))
     return from_table(Table(name, columns), None, options)

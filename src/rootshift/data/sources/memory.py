@@ -52,7 +52,7 @@ def from_array(images: NDArray[Any], name: str, options: OpenOptions) -> Collect
     check_count(name, len(images))
     if images.dtype.kind == "f" and options.window is None:
         span = Span(np.nanmin(images), np.nanmax(images), "float")
-        if span.is_signed:
+        if span.is_normalised:
             raise RootshiftError(
                 f"{name}: has values from {span.low:g} to {span.high:g}, but pixels must not be "
                 "normalised; if these are the true values, give black and white with --window"

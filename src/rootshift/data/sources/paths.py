@@ -14,11 +14,11 @@ from rootshift.data.items import ImageFile, Item
 from rootshift.data.open_options import OpenOptions
 from rootshift.data.pixels.video import TIME_MARK, Video, VideoFrame
 from rootshift.data.shapes import ViewFolder
-from rootshift.data.sources.archives import is_archive, open_archive
+from rootshift.data.sources.archives import locate
 from rootshift.data.sources.arrays import from_array_file, is_array_file
 from rootshift.data.sources.file_items import ITEM_SUFFIXES, file_item
 from rootshift.data.sources.folders import read_folder
-from rootshift.data.sources.trees import DiskFolder, Listing, Tree
+from rootshift.data.sources.trees import Listing, Tree
 from rootshift.data.tabular.parquet import ROW_MARK, read_parquet
 from rootshift.data.tabular.sheets import WORKBOOK_SUFFIXES
 from rootshift.data.tabular.table_files import TABLE_SUFFIXES, read_table
@@ -37,7 +37,7 @@ def from_path(path: Path, options: OpenOptions) -> Collection:
         path = path.with_name(file_name or path.name)
     if is_array_file(path) and os.path.isfile(path):
         return from_array_file(path, part, name, options)
-    tree, file = _locate(path, {})
+    tree, file = locate(path, {})
     if file is None:
         return _from_tree(name, tree, part, options)
     if not tree.has(file) or (part and suffix_of(file) not in WORKBOOK_SUFFIXES):
@@ -58,7 +58,7 @@ def reopen_items(locations: Iterable[tuple[str | None, OpenOptions]]) -> list[It
                 tables[row[1]] = {i.location(): i for i in from_path(Path(row[1]), options).items}
             return tables[row[1]].get(location)
         frame = re.fullmatch(rf"(.*){TIME_MARK}(\d+)\.(\d+)", location)
-        tree, file = _locate(Path(frame[1] if frame else location), archives)
+        tree, file = locate(Path(frame[1] if frame else location), archives)
         if file is None:
             names = sorted(name for name in tree.listing(0).files[""] if name[0] != ".")
             views = tuple(ImageFile(name, tree.file(name)) for name in names)
@@ -74,21 +74,6 @@ def reopen_items(locations: Iterable[tuple[str | None, OpenOptions]]) -> list[It
         except (RootshiftError, KeyError):
             items.append(None)
     return items
-
-
-def _locate(path: Path, archives: dict[Path, Tree]) -> tuple[Tree, str | None]:
-    """A folder, and the name of the file in it if `path` is not the folder itself."""
-    if os.path.isdir(path):
-        return DiskFolder(path), None
-    outer = next((p for p in (path, *path.parents) if os.path.isfile(p)), None)
-    if outer is None or not is_archive(outer.name):
-        return DiskFolder(path.parent), path.name
-    if outer not in archives:
-        archives[outer] = open_archive(outer)
-    top, inner = archives[outer], path.relative_to(outer).as_posix()
-    if inner == "." or (not top.has(inner) and top.within(inner).listing().files):
-        return top.within(inner), None
-    return top.within(posixpath.dirname(inner)), path.name
 
 
 def _from_tree(name: str, tree: Tree, split: str | None, options: OpenOptions) -> Collection:

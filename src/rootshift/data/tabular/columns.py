@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from rootshift.errors import RootshiftError
 PATH_NAMES = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
 LABEL_NAMES = ("label", "labels", "class", "classname", "category")
 
-_FLAGS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+_FLAG = re.compile(r"([01])(?:[.,]0+)?(?:e\+0+)?|(true)|false", re.IGNORECASE)
+_MOSTLY = 0.8
 _NO_CLASS = "Unlabeled"  # Roboflow's column for the images that have none.
 # Columns that are seldom the class, even where a table has no other.
 _NOT_A_LABEL = re.compile(r"split|set|fold|id|index|unnamed.*|text|caption|prompt|date|time.*")
@@ -86,21 +88,31 @@ def _are_classes(cells: Sequence[Any]) -> bool:
     return not has_fractions and len(texts) <= max(len(cells) // 2, 3)
 
 
+@lru_cache(maxsize=64)
+def _flag(text: str | None) -> int | None:
+    match = _FLAG.fullmatch(text or "")
+    return int(match[1] or bool(match[2])) if match else None
+
+
 def _one_hot(table: Table, others: Sequence[str]) -> LabelChoice | None:
     flags = {}
     for column in others:
-        cells = table.columns[column]
-        if all(str(cell).lower() in _FLAGS for cell in cells):
-            flags[column] = [_FLAGS[str(cell).lower()] for cell in cells]
+        cells = [label_text(cell) for cell in table.columns[column]]
+        marked = list(map(_flag, cells))
+        if sum(mark is not None for mark in marked) > _MOSTLY * sum(map(bool, cells)):
+            flags[column] = [mark if cell else 0 for cell, mark in zip(cells, marked, strict=True)]
     if len(flags) < 2:
         return None
+    for column, marked in flags.items():
+        if None in marked:
+            return _doubt(f"{table.place(marked.index(None))}: {column} is neither 0 nor 1")
     names, marks = [*flags], np.array([*flags.values()]).T
     counts = marks.sum(axis=1)
     if counts.max() > 1:
         row = int(counts.argmax())
-        marked = [name for name in names if flags[name][row]]
+        both = [name for name in names if flags[name][row]]
         return _doubt(
-            f"{table.place(row)} has several labels ({listed(marked)}), but each item needs one "
+            f"{table.place(row)} has several labels ({listed(both)}), but each item needs one "
             f"class; or choose one of its columns with --label-column: {listed(others)}"
         )
     classes = [None if name == _NO_CLASS else name for name in names]

@@ -111,7 +111,9 @@ def _read_shard(name: str, tree: Tree, path: str, *, first_row: int) -> dict[str
                 columns[field.name] = _items(store, names, first_row)
             else:
                 feature = features.get(field.name)
-                cells = parquet.read([field.name]).column(0).to_pylist()
+                values = parquet.read([field.name]).column(0)
+                is_vector = _is(field, "list", "large_list", "fixed_size_list")
+                cells = list(values.to_numpy()) if is_vector else values.to_pylist()
                 classes = feature.get("names") if isinstance(feature, dict) else None
                 columns[field.name] = named_classes(cells, classes)
     return columns

@@ -13,9 +13,10 @@ from rootshift.data.collection import Collection
 from rootshift.data.files import suffix_of
 from rootshift.data.items import Item
 from rootshift.data.open_options import OpenOptions
+from rootshift.data.sources.archives import images_folder
 from rootshift.data.sources.file_items import ITEM_SUFFIXES, file_item
 from rootshift.data.sources.memory import Features, cell_item, from_features
-from rootshift.data.sources.trees import DiskFolder, Tree
+from rootshift.data.sources.trees import Tree
 from rootshift.data.tabular.columns import LABEL_NAMES, PATH_NAMES, choose_labels, named_column
 from rootshift.data.tabular.finder import Finder, path_text
 from rootshift.data.tabular.table import Table
@@ -26,10 +27,8 @@ _LEAST_FEATURES = 8  # A shorter list of numbers is a box or a label.
 
 def from_table(table: Table, beside: Tree | None, options: OpenOptions) -> Collection:
     """Paths start from the image root, or else from `beside`, or else the working folder."""
-    if options.image_root is not None and not os.path.isdir(options.image_root):
-        raise RootshiftError(f"{options.image_root}: no such folder of images")
     has_root = options.image_root is not None
-    tree = beside if beside and not has_root else DiskFolder(options.image_root or "")
+    tree = beside if beside and not has_root else images_folder(options.image_root)
     finder = Finder(table.name, tree, is_image_root=has_root)
     column = _item_column(table, finder, options)
     cells, missing = table.columns[column], dict[int, str]()

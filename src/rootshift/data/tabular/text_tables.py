@@ -64,7 +64,7 @@ def read_text_table(name: str, content: bytes, suffix: str) -> Table:
 
 def table_from_records(name: str, records: Iterable[Record]) -> Table:
     """Find the header below any title rows. A table that starts with a file has none."""
-    rows = [(line, cells) for line, cells in records if any(cells)]
+    rows = [record for record in records if any(record[1])]
     start, has_header = _start([cells for _, cells in rows[:_MOST_TITLE_ROWS]])
     header_line, header = rows[start] if has_header else (None, ())
     # Tables that were joined repeat their header.
@@ -121,7 +121,7 @@ def _records(name: str, text: str) -> list[Record]:
     lines = io.StringIO(_EXCEL_HINT.sub("", text, count=1))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
-        return [(reader.line_num, list(map(str.strip, cells))) for cells in reader]
+        return [(reader.line_num, tuple(map(str.strip, cells))) for cells in reader]
     except csv.Error as error:
         raise RootshiftError(f"{name}, line {reader.line_num}: {error}") from error
 
