@@ -70,10 +70,13 @@ leaf = st.sampled_from(["a.png", "b.JPG", "._a.png", "README", "bare", "view_0.p
 path = st.builds(lambda parts, name: "/".join([*parts, name]), st.lists(part, max_size=3), leaf)
 
 
-@given(st.lists(path, min_size=1, max_size=8), st.sampled_from(["zip", "tar", "gztar"]))
-def test_an_archive_is_the_folder_inside_it(tmp_path_factory, names, kind):
+@given(
+    st.lists(path, min_size=1, max_size=8), st.sampled_from(["zip", "tar", "gztar"]), st.booleans()
+)
+def test_an_archive_is_the_folder_inside_it(tmp_path_factory, names, kind, is_wrapped):
     root = write_files(tmp_path_factory.mktemp("tree") / "a", "z.png", *names)
-    folder, archive = map(open_collection, (root, shutil.make_archive(root, kind, root)))
+    file = shutil.make_archive(root, kind, *((root.parent, "a") if is_wrapped else (root,)))
+    folder, archive = map(open_collection, (root, file))
     for describe in (
         labels_by_name,
         lambda found: [item.digest() for item in found.items],

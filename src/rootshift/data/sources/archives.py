@@ -21,7 +21,7 @@ MAX_MEMBER_BYTES = 2**30
 # Pictures hardly compress, so an archive that unpacks to far more than its size is a bomb.
 ALWAYS_UNPACKED_BYTES, MAX_EXPANSION = 4 * 10**9, 100
 
-_ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
+_ARCHIVE_NAME = re.compile(r"(.*)\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
 _ZIP_TAIL_BYTES = 2**16 + 100  # The end record, its comment, and the 64-bit record before it.
 _ZIP_64_END = re.compile(rb"PK\x06\x06.{28}(.{8})", re.DOTALL)
 _ZIP_END = re.compile(rb"PK\x05\x06.{6}(.{2})", re.DOTALL)
@@ -43,7 +43,13 @@ def locate(path: Path, archives: dict[Path, Tree]) -> tuple[Tree, str | None]:
     if outer not in archives:
         archives[outer] = _open_archive(outer)
     top, inner = archives[outer], path.relative_to(outer).as_posix()
-    if inner == "." or (not top.has(inner) and top.within(inner).listing().files):
+    if inner == ".":
+        # Packing the folder `photos` gives `photos.zip`, which holds nothing but that folder.
+        packed = _ARCHIVE_NAME.sub(r"\1", outer.name) + "/"
+        filled = [folder for folder, names in top.listing().files.items() if _has_visible(names)]
+        is_wrapped = filled and all(folder.startswith(packed) for folder in filled)
+        return top.within(packed if is_wrapped else ""), None
+    if not top.has(inner) and top.within(inner).listing().files:
         return top.within(inner), None
     return top.within(posixpath.dirname(inner)), path.name
 
@@ -230,6 +236,10 @@ class ArchiveFolder(Tree):
 
     def _join(self, path: str) -> str:
         return _member_path(self._prefix + path)
+
+
+def _has_visible(names: list[str]) -> bool:
+    return any(not name.startswith(".") for name in names)
 
 
 def _member_path(name: str) -> str:
