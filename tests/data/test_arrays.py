@@ -85,6 +85,7 @@ def test_idx_reads_back_whole_or_not_at_all(tmp_path_factory, array, cut):
     "data",
     [
         (IMAGES, LABELS),
+        list(zip(IMAGES, LABELS, strict=True)),
         (IMAGES.astype(np.int64), LABELS[:, None]),
         (IMAGES.astype(np.uint16), np.eye(4)[LABELS]),
         (list(IMAGES.astype(np.float32)), ["3", "1.0", "03", "0", "1"]),

@@ -59,6 +59,20 @@ def test_a_broken_image_in_a_dataset_is_skipped(tmp_path, model):
     assert (len(found.labels), [file.path for file in found.skipped]) == (2, ["2"])
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        torch.utils.data.TensorDataset(torch.tensor(IMAGES), torch.tensor(IMAGES[..., 0])),
+        (IMAGES, np.full((70, 2), 0.5)),
+        (IMAGES[:2], [{"boxes": []}, {"boxes": [1]}]),
+        (IMAGES[:2], [[1], [1, 2]]),
+    ],
+)
+def test_masks_boxes_and_several_labels_are_not_classes(data):
+    with pytest.raises(RootshiftError, match="not one class for each item"):
+        open_collection(data).only_labelled()
+
+
 def test_image_bytes():
     files = [encoded(Image.fromarray(image)) for image in IMAGES[:3]]
     given = [files[0], io.BytesIO(files[1]), {"bytes": files[2], "path": None}]

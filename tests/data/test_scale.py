@@ -130,6 +130,15 @@ def test_a_truncated_deep_tiff_is_never_padded(tmp_path, compression):
         pixels_of(tmp_path)
 
 
+def test_a_hot_pixel_does_not_black_out_a_collection_in_silence():
+    images = np.stack([WIDE_GREY * 16] * 5)
+    images[0, 0, 0] = 60_000
+    with pytest.raises(RootshiftError, match="--window"):
+        pixels_of(images)
+    images[:4, 0, 0] = 60_000
+    assert "leaves 1 of them nearly blank" in with_scales(open_collection(images))[0].notes[0]
+
+
 def test_a_models_scale_skips_what_exceeds_it_and_gives_way_to_other_types():
     kept = with_scales(open_collection(WIDE_GREY[None] * 16))[0].scale
     (found,) = with_scales(open_collection([WIDE_GREY * 16, WIDE_GREY * 200]), kept=kept)

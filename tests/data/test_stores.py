@@ -215,7 +215,7 @@ def test_frames_have_their_videos_class_and_neighbours_stay_together(tmp_path):
     file = packed(tmp_path / "a.tar.gz", {"run/a.mp4": clip, "sit/b.png": SHADES[0]})
     collection = open_collection(file, frame_rate=2)
     assert collection.labels == ("run",) * 20 + ("sit",)
-    assert "2 frames a second" in collection.notes[0]
+    assert "a frame every 0.5 s" in collection.notes[0]
     engine = Engine("cpu")
     groups = engine.read(collection, engine.encoder(tiny_backbone(16))).groups
     assert [len(set(part)) for part in (groups[:10], groups[10:20], groups)] == [1, 1, 3]

@@ -96,15 +96,8 @@ class ImageItem(Item):
 
 
 @dataclass(frozen=True, eq=False)
-class ImageFile(ImageItem):
+class FileItem(Item):
     file: File
-
-    def digest(self) -> str:
-        return self._with_scale(self.file.digest())
-
-    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
-        with opened_image(self.file, self.scale) as image:
-            return to_rgb(image, self.scale, least_side=_least_side(preprocessing, full_size))
 
     def location(self) -> str | None:
         return self.file.location()
@@ -119,6 +112,16 @@ class ImageFile(ImageItem):
     @property
     def held_bytes(self) -> int:
         return self.file.held_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFile(FileItem, ImageItem):
+    def digest(self) -> str:
+        return self._with_scale(self.file.digest())
+
+    def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
+        with opened_image(self.file, self.scale) as image:
+            return to_rgb(image, self.scale, least_side=_least_side(preprocessing, full_size))
 
     @property
     def is_likely_plain(self) -> bool:

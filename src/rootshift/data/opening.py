@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from PIL import Image
 
 from rootshift import defaults
@@ -100,7 +101,7 @@ def _open(data: CollectionLike, name: str, options: OpenOptions) -> Collection:
         return memory.from_features(data, name)
     if isinstance(data, Image.Image | bytes | bytearray) or hasattr(data, "getvalue"):
         return _from_list([data], name, options)
-    if isinstance(data, tuple) and len(data) == 2 and _are_labels(data[1]):
+    if isinstance(data, tuple) and len(data) == 2 and _are_labels(*data):
         items, labels = data
         if getattr(items, "ndim", 0) == 3 and len(items) == len(labels):  # Not one colour image.
             items = memory.from_array(memory.as_array(items), name, options)
@@ -123,9 +124,12 @@ def _from_list(cells: Sequence[Any], name: str, options: OpenOptions) -> Collect
     if cells and all(isinstance(cell, Mapping) and "bytes" not in cell for cell in cells):
         columns = {key: [cell.get(key) for cell in cells] for key in cells[0]}
         return from_table(Table(name, dict(columns)), None, options)
+    if cells and all(isinstance(c, tuple) and len(c) == 2 and np.ndim(c[1]) == 0 for c in cells):
+        items, labels = zip(*cells, strict=True)  # Such as torchvision's `samples`.
+        return memory.labelled(_from_list(items, name, options), labels)
     here = images_folder(options.image_root)
-    items = (memory.cell_item(str(row), cell, here, options) for row, cell in enumerate(cells))
-    return Collection.of(name, items)
+    found = (memory.cell_item(str(row), cell, here, options) for row, cell in enumerate(cells))
+    return Collection.of(name, found)
 
 
 def _from_array(array: Any, name: str, options: OpenOptions) -> Collection:
@@ -137,14 +141,15 @@ def _from_array(array: Any, name: str, options: OpenOptions) -> Collection:
     return memory.from_array(array[None] if is_one_colour_image else array, name, options)
 
 
-def _are_labels(value: Any) -> bool:
+def _are_labels(items: Any, value: Any) -> bool:
     """As opposed to the second of two images."""
     if isinstance(value, Image.Image | str | bytes | os.PathLike):
         return False
     labels = memory.as_labels(value)
-    return labels.ndim == 1 or (
-        labels.ndim == 2 and (1 in labels.shape or bool(((labels == 0) | (labels == 1)).all()))
-    )
+    if labels.ndim != 2:
+        return labels.ndim == 1
+    may_be_one_image = isinstance(items, Image.Image) or getattr(items, "ndim", 0) in (2, 3)
+    return not may_be_one_image or 1 in labels.shape or memory.is_one_hot(labels)
 
 
 def _are_features(frame: Any, options: OpenOptions) -> bool:

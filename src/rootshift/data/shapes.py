@@ -10,8 +10,8 @@ from PIL import Image
 from rootshift import defaults
 from rootshift.aliases import Pixels
 from rootshift.cache import Cache, cache_key
-from rootshift.data.files import File, Position, Reader
-from rootshift.data.items import ImageFile, Item
+from rootshift.data.files import Position, Reader
+from rootshift.data.items import FileItem, ImageFile, Item
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.defaults import UpAxis
 
@@ -24,28 +24,13 @@ class ShapeItem(Item):
 
 
 @dataclass(frozen=True, eq=False)
-class ShapeFile(ShapeItem):
-    file: File
+class ShapeFile(FileItem, ShapeItem):
     suffix: str
     up: UpAxis | None  # None stands for the format's own convention.
     cache: Cache
 
     def digest(self) -> str:
         return cache_key(self.file.digest(), self.up)
-
-    def location(self) -> str | None:
-        return self.file.location()
-
-    @property
-    def position(self) -> Position:
-        return self.file.position
-
-    def fetch(self, reader: Reader) -> Item:
-        return replace(self, file=self.file.fetch(reader)) if self.position else self
-
-    @property
-    def held_bytes(self) -> int:
-        return self.file.held_bytes
 
     def views(self, preprocessing: Preprocessing) -> Pixels:
         key = cache_key("views", self.digest(), preprocessing.size, preprocessing.render)

@@ -19,7 +19,7 @@ from rootshift.data.pixels.scale import (
     window_for,
 )
 from rootshift.engine.fetching import map_items
-from rootshift.errors import UnreadableItem
+from rootshift.errors import RootshiftError, UnreadableItem
 
 _ITEMS_SAMPLED = 32
 _MOST_DARK_BY_CHANCE = 4  # More images that are all nearly black are on another scale.
@@ -94,20 +94,18 @@ def _scaled(survey: _Survey, shared: Window | None, *, is_kept: bool) -> Collect
     doubts, notes = {}, []
     for spans in survey.spans():
         whole = Span.around(spans.values())
-        may_be_dark = is_kept and len(spans) <= _MOST_DARK_BY_CHANCE
-        window = window_for(whole, shared, may_be_dark=may_be_dark)
-        is_in_memory = collection.items[min(spans)].location() is None
-        if whole.is_normalised and is_in_memory and not (is_kept or chosen.window):
-            window = shared = None
+        window = _window_of(collection, spans, shared, is_kept=is_kept)
         for row, span in spans.items():
             scales[row] = PixelScale(window, chosen.bands)
             if not window or not window.holds(span):
-                doubts[row] = why_in_doubt(span if window else whole, window or shared)
-        if window and (window.is_faint(whole) if is_kept else not window.is_expected):
+                doubts[row] = why_in_doubt(span if window or shared else whole, window or shared)
+        faint = _count_faint(spans, window)
+        if window and (faint or not (is_kept or window.is_expected)):
             notes.append(
-                f"The values in {collection.name} run from {whole.low:g} to {whole.high:g}. They "
-                f"are read with {window.black:g} as black and {window.white:g} as white; "
-                "--window changes that."
+                f"The images in {collection.name} are read with {window.black:g} as black and "
+                f"{window.white:g} as white"
+                + (f", which leaves {faint:,} of them nearly blank" if faint else "")
+                + "; --window changes that."
             )
     if stacks := [collection.items[row].name for row, f in survey.facts.items() if f.pages > 1]:
         notes.append(
@@ -120,3 +118,25 @@ def _scaled(survey: _Survey, shared: Window | None, *, is_kept: bool) -> Collect
             items[row] = replace(item, scale=scale)
     scaled = replace(collection, items=tuple(items), scale=PixelScale(shared, chosen.bands))
     return scaled.noting(*notes).skipping(doubts)
+
+
+def _window_of(
+    collection: Collection, spans: dict[int, Span], shared: Window | None, *, is_kept: bool
+) -> Window | None:
+    """For the images of one type of number. None if it is in doubt."""
+    whole, is_in_memory = Span.around(spans.values()), not collection.items[min(spans)].location()
+    if shared and shared.is_chosen:
+        return shared
+    if whole.is_normalised and is_in_memory and not is_kept:
+        raise RootshiftError(f"{collection.name}: {why_in_doubt(whole, None)}")
+    window = window_for(whole, shared)
+    # One hot pixel can stretch a window so far that most images are nearly black in it.
+    is_in_doubt = not window or 2 * _count_faint(spans, window) > len(spans)
+    may_be_dark = is_kept and len(spans) <= _MOST_DARK_BY_CHANCE
+    return window if not is_in_doubt else shared if may_be_dark else None
+
+
+def _count_faint(spans: dict[int, Span], window: Window | None) -> int:
+    if not window or window.is_chosen or window.is_conventional:
+        return 0
+    return sum(map(window.is_faint, spans.values()))

@@ -20,8 +20,9 @@ CANDIDATES_ON_ADD = 128
 CANDIDATES_ON_SEARCH = (256, 384, 512, 768, 1024, 2048, 4096)
 PROBES = 100
 PROBE_NEIGHBOURS = 10
-WANTED_RECALL = 0.99
+WANTED_RECALL = 0.995
 GROWTH_BETWEEN_TUNINGS = 1.25
+MOST_GROWTH_UNTUNED = 1.5  # Additions that are too small to give probes add up.
 # usearch reuses a removed node's place, but keeps the links that led to it. Recall then falls.
 MOST_REMOVED_SHARE = 0.05
 _SHAPE_HEADER_BYTES = 8
@@ -129,7 +130,7 @@ class HnswGraph:
     @property
     def is_worn(self) -> bool:
         """Whether it has changed too much since its recall was measured."""
-        has_outgrown = len(self) > max(2 * self._size_when_tuned, 2 * PROBES)
+        has_outgrown = len(self) > max(MOST_GROWTH_UNTUNED * self._size_when_tuned, 2 * PROBES)
         return has_outgrown or self._removed > MOST_REMOVED_SHARE * len(self)
 
     def nearest(self, queries: Floats, k: int) -> Iterator[tuple[Integers, Floats]]:

@@ -47,8 +47,9 @@ def read_target_labels(
     """Each labelled item's class, spelled as in the source, and notes. Blank rows are left out."""
     table = read_table(str(file), DiskFolder(file.parent), file.name)
     column = named_column(table.columns, PATH_NAMES) or next(iter(table.columns))
-    choice = choose_labels(table, [other for other in table.columns if other != column], None)
-    if choice.ambiguity and len(table.columns) > 2:
+    others = [other for other in table.columns if other != column]
+    choice = choose_labels(table, others, others[0] if len(others) == 1 else None)
+    if choice.ambiguity:
         raise RootshiftError(f"{file}: needs one column named label")
     given, notes = class_names(choice.cells or [None] * len(table), folders=classes)
     paths = list(map(path_text, table.columns[column]))

@@ -97,18 +97,17 @@ def find_window(span: Span, *, beside_8_bit: bool) -> Window | None:
     return None if is_doubtful else Window(0, white, numbers)
 
 
-def window_for(span: Span, shared: Window | None, *, may_be_dark: bool) -> Window | None:
+def window_for(span: Span, shared: Window | None) -> Window | None:
     """The window of some images that should use the `shared` one. None if it is in doubt.
 
     Images that it would leave nearly blank are more likely to be on another scale than dark.
     """
-    if shared and not shared.is_faint(span):
+    is_dark_8_bit = shared and shared.is_conventional and not span.is_unit
+    if shared and (is_dark_8_bit or not shared.is_faint(span)):
         return shared
     own = find_window(span, beside_8_bit=True) if span.numbers != "short" else None
     is_other_type = shared is None or shared.is_conventional or shared.numbers != span.numbers
-    if own and own.is_conventional and is_other_type and not (shared and shared.is_chosen):
-        return own
-    return shared if shared and (shared.is_chosen or may_be_dark) else None
+    return own if own and own.is_conventional and is_other_type else None
 
 
 def why_in_doubt(span: Span, shared: Window | None) -> str:

@@ -21,7 +21,7 @@ MAX_MEMBER_BYTES = 2**30
 # Pictures hardly compress, so an archive that unpacks to far more than its size is a bomb.
 ALWAYS_UNPACKED_BYTES, MAX_EXPANSION = 4 * 10**9, 100
 
-_ARCHIVE_NAME = re.compile(r"(.*)\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
+_ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _ZIP_TAIL_BYTES = 2**16 + 100  # The end record, its comment, and the 64-bit record before it.
 _ZIP_64_END = re.compile(rb"PK\x06\x06.{28}(.{8})", re.DOTALL)
 _ZIP_END = re.compile(rb"PK\x05\x06.{6}(.{2})", re.DOTALL)
@@ -30,7 +30,7 @@ _ABSENT = -1
 
 
 def is_archive(name: str) -> bool:
-    return bool(_ARCHIVE_NAME.fullmatch(name))
+    return bool(_ARCHIVE_SUFFIX.search(name))
 
 
 def locate(path: Path, archives: dict[Path, Tree]) -> tuple[Tree, str | None]:
@@ -45,7 +45,7 @@ def locate(path: Path, archives: dict[Path, Tree]) -> tuple[Tree, str | None]:
     top, inner = archives[outer], path.relative_to(outer).as_posix()
     if inner == ".":
         # Packing the folder `photos` gives `photos.zip`, which holds nothing but that folder.
-        packed = _ARCHIVE_NAME.sub(r"\1", outer.name) + "/"
+        packed = _ARCHIVE_SUFFIX.sub("", outer.name) + "/"
         filled = [folder for folder, names in top.listing().files.items() if _has_visible(names)]
         is_wrapped = filled and all(folder.startswith(packed) for folder in filled)
         return top.within(packed if is_wrapped else ""), None

@@ -13,7 +13,7 @@ from rootshift.data.collection import Collection, check_count
 from rootshift.data.files import Reader, Store
 from rootshift.data.items import ImageItem, Item, StoredImage
 from rootshift.data.open_options import OpenOptions
-from rootshift.data.sources.memory import as_array, as_labels, cell_item, labelled
+from rootshift.data.sources.memory import NOT_ONE_CLASS, as_array, as_labels, cell_item, labelled
 from rootshift.data.sources.trees import DiskFolder
 from rootshift.data.tabular.columns import LABEL_NAMES, named_column
 from rootshift.data.tabular.table import Table, named_classes
@@ -65,6 +65,9 @@ def from_dataset(dataset: Any, name: str, options: OpenOptions) -> Collection:
     collection = Collection.of(name, _DatasetStore(dataset, image_field, options).items())
     if label_field is None:
         return collection
+    label = first.get(label_field) if isinstance(first, Mapping) else first[label_field]
+    if isinstance(label, Mapping | Image.Image) or getattr(label, "ndim", 0) > 1:  # Boxes or masks.
+        return replace(collection, ambiguity=NOT_ONE_CLASS)
     try:
         return labelled(collection, _labels(dataset, label_field))
     except Exception as error:  # The user's own code. A target's labels are never needed.

@@ -50,5 +50,5 @@ def with_frames(collection: Collection, rate: float) -> Collection:
     )
     rows = [(row, new) for row, old in enumerate(readable.items) for new in frames.get(old, [old])]
     expanded = replace(readable.select(row for row, _ in rows), items=tuple(new for _, new in rows))
-    note = f"Took {rate:g} frame a second from video in {collection.name}; see --frame-rate."
-    return expanded.noting(note.replace("frame a", "frames a") if rate != 1 else note)
+    note = f"Video in {collection.name} gives a frame every {1 / rate:.3g} s; see --frame-rate."
+    return expanded.noting(note) if frames else expanded

@@ -12,12 +12,14 @@ from PIL import Image
 
 from rootshift.data.collection import Collection, Skipped, check_count
 from rootshift.data.files import HeldFile
-from rootshift.data.items import DecodedImage, FeatureRow, ImageFile, Item
+from rootshift.data.items import DecodedImage, FeatureRow, ImageFile, Item, LostItem
 from rootshift.data.open_options import OpenOptions
-from rootshift.data.pixels.scale import Span
+from rootshift.data.pixels.scale import Span, why_in_doubt
 from rootshift.data.sources.file_items import file_item
 from rootshift.data.sources.trees import Tree
 from rootshift.errors import RootshiftError
+
+NOT_ONE_CLASS = "its labels are not one class for each item"
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,7 @@ def from_array(images: NDArray[Any], name: str, options: OpenOptions) -> Collect
     if images.dtype.kind == "f" and options.window is None:
         span = Span(np.nanmin(images), np.nanmax(images), "float")
         if span.is_normalised:
-            raise RootshiftError(
-                f"{name}: has values from {span.low:g} to {span.high:g}, but pixels must not be "
-                "normalised; if these are the true values, give black and white with --window"
-            )
+            raise RootshiftError(f"{name}: {why_in_doubt(span, None)}")
     return Collection.of(name, (DecodedImage(str(row), image) for row, image in enumerate(images)))
 
 
@@ -71,7 +70,10 @@ def cell_item(name: str, cell: Any, tree: Tree, options: OpenOptions) -> Item:
         cell = cell.getvalue()
     if isinstance(cell, bytes | bytearray | memoryview):
         return ImageFile(name, HeldFile(bytes(cell)))
-    return DecodedImage(name, cell if isinstance(cell, Image.Image) else as_array(cell))
+    try:
+        return DecodedImage(name, cell if isinstance(cell, Image.Image) else as_array(cell))
+    except ValueError:  # Nested lists of unequal lengths.
+        return LostItem(name, f"a {type(cell).__name__} is not an image")
 
 
 def labelled(collection: Collection, labels: ArrayLike | None) -> Collection:
@@ -83,14 +85,16 @@ def labelled(collection: Collection, labels: ArrayLike | None) -> Collection:
         values = values.ravel()
     if values.ndim == 2 and len(values) == len(collection):
         if not is_one_hot(values):
-            ambiguity = f"its labels of shape {values.shape} are not one class for each item"
-            return replace(collection.without_labels(), ambiguity=ambiguity)
+            return replace(collection.without_labels(), ambiguity=NOT_ONE_CLASS)
         values = np.array(getattr(labels, "columns", range(values.shape[1])))[values.argmax(axis=1)]
     if values.shape != (len(collection),):
         raise RootshiftError(
             f"{collection.name}: has {len(collection)} items but labels of shape {values.shape}"
         )
-    return collection.with_labels(values.tolist())
+    cells = values.tolist()
+    if any(isinstance(cell, list | tuple | Mapping | Image.Image) for cell in cells):
+        return replace(collection.without_labels(), ambiguity=NOT_ONE_CLASS)
+    return collection.with_labels(cells)
 
 
 def is_one_hot(values: NDArray[Any]) -> bool:
