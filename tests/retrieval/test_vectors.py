@@ -103,7 +103,9 @@ def test_recall_holds_where_the_first_setting_fails(candidates, hub, monkeypatch
 
 
 def test_recall_holds_after_half_is_replaced_again_and_again(monkeypatch):
-    monkeypatch.setattr(neighbours, "CANDIDATES_ON_SEARCH", (10, 16, 32, 64, 128, 256))
+    # A sparse graph, searched no wider than it must be, shows stale links at this small size.
+    monkeypatch.setattr(neighbours, "LINKS_PER_NODE", 4)
+    monkeypatch.setattr(neighbours, "CANDIDATES_ON_SEARCH", (32, 48, 64, 96, 128, 192, 256, 512))
     random, items, queries = np.random.default_rng(0), points(2000), points(100, seed=9)
     keys, store = np.arange(2000), filled(items)
     for turn in range(1, 4):
