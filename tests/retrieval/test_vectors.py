@@ -106,12 +106,13 @@ def test_recall_holds_after_half_is_replaced_again_and_again(monkeypatch):
     # A sparse graph, searched no wider than it must be, shows stale links at this small size.
     monkeypatch.setattr(neighbours, "LINKS_PER_NODE", 4)
     monkeypatch.setattr(neighbours, "CANDIDATES_ON_SEARCH", (32, 48, 64, 96, 128, 192, 256, 512))
-    random, items, queries = np.random.default_rng(0), points(2000), points(100, seed=9)
+    used = np.arange(WIDTH) < 16
+    random, items, queries = np.random.default_rng(0), used * points(2000), used * points(100, 9)
     keys, store = np.arange(2000), filled(items)
     for turn in range(1, 4):
         leaving = random.permutation(2000)[:1000]
         store.remove(keys[leaving])
-        keys[leaving], items[leaving] = np.arange(1000) + 2000 * turn, points(1000, seed=turn)
+        keys[leaving], items[leaving] = np.arange(1000) + 2000 * turn, used * points(1000, turn)
         store.add(keys[leaving], items[leaving])
     truth, found = keys[cdist(queries, items).argsort()[:, :10]], store.search(queries, 10)[0]
     assert not store.is_exact

@@ -1,7 +1,9 @@
 """One entry point for everything that can be a collection."""
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -96,7 +98,8 @@ def _open(data: CollectionLike, name: str, options: OpenOptions) -> Collection:
     if isinstance(data, Collection):
         return data
     if isinstance(data, str | os.PathLike):
-        return from_path(Path(data), options)
+        with _without_garbage_collection():
+            return from_path(Path(data), options)
     if isinstance(data, memory.Features):
         return memory.from_features(data, name)
     if isinstance(data, Image.Image | bytes | bytearray) or hasattr(data, "getvalue"):
@@ -117,6 +120,18 @@ def _open(data: CollectionLike, name: str, options: OpenOptions) -> Collection:
     if hasattr(data, "__getitem__") and hasattr(data, "__len__"):
         return from_dataset(data, name, options)
     raise RootshiftError(f"{name}: cannot read a {type(data).__name__} as images")
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Listing makes many objects and no cycles. Searching them for cycles would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _from_list(cells: Sequence[Any], name: str, options: OpenOptions) -> Collection:
