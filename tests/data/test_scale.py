@@ -190,6 +190,12 @@ def test_further_pages_are_reported(tmp_path, name):
     assert collection.notes[0].startswith("Only the first page") and name in collection.notes[0]
 
 
+def test_bands_chosen_for_one_side_do_not_reorder_an_rgb_image(tmp_path):
+    tiff(COLOUR)(tmp_path / "a.tif")
+    assert_shows(pixels_of([tmp_path / "a.tif", COLOUR], bands=(3, 2, 1)), COLOUR)
+    assert_shows(pixels_of([tmp_path / "a.tif", COLOUR], bands=(2,)), COLOUR[..., 1])
+
+
 def test_the_scale_is_part_of_the_cache_key():
     def features(white):
         items = open_collection(WIDE_GREY[None] * 16, window=(0, white))

@@ -42,6 +42,7 @@ def table(file, header, row="{id},{label}"):
         ("list.txt", "\ufeffmugs\\a b.jpg\tcoffee mug \r\n\r\n# pens\r\n.\\pens\\é.png  007"),
         ("list.txt", "path\tlabel\nmugs/a b.jpg\tcoffee mug\npens/é.png\t007\n"),
         ("list.txt", "mugs/a b.jpg,coffee mug\npens/é.png,007\n"),
+        ("a.txt", "ID\tBild\tSorte\n1\tmugs/a b.jpg\tcoffee mug\n2\tpens/é.png\t007\n"),
         ("a.csv", CLEAN),
         ("a.csv", "file,coffee mug,007\nmugs/a b.jpg,1.00E+00,\npens/é.png,FALSE,TRUE\n"),
         ("a.csv", f"```csv\n{CLEAN}```\n"),

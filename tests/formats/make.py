@@ -87,7 +87,7 @@ def main():
     storage.write_model(with_descriptors(source, inverted), root / "experts")
     (root / "scaled").mkdir()
     deep = [np.asarray(image, np.uint16) * 16 for image in source[0]], source[1]
-    chosen = rootshift.open_collection(deep, window=(100, 4000), bands=(3, 2, 1))
+    chosen = rootshift.open_collection(deep, window=(100, 4000), bands=(1,))
     storage.write_model(rootshift.adapt(chosen, chosen, **tiny).model, root / "scaled")
     rootshift.index(source, root / "index", **tiny)
     (root / "index" / ".rootshift-lock").unlink(missing_ok=True)

@@ -42,6 +42,7 @@ def read_dicom(stream: BinaryIO) -> Raster:
         values = apply_modality_lut(values, display)
     return Raster(
         np.atleast_3d(values),
+        is_colour=not kind.startswith("MONOCHROME"),
         is_negative=kind == "MONOCHROME1",
         stated=_window(display) if kind.startswith("MONOCHROME") else None,
         pages=int(header.get("NumberOfFrames") or 1),

@@ -211,7 +211,8 @@ def _read_deep_png(image: Image.Image, stream: BinaryIO) -> Raster:
     stream.seek(0)
     values = np.asarray(image) if image.mode in _DEEP_MODES else png_decode(stream.read())
     values = np.atleast_3d(values)
-    return Raster(values, has_alpha=values.shape[-1] in (2, 4), orientation=orientation_of(image))
+    count = values.shape[-1]
+    return Raster(values, count >= 3, count in (2, 4), orientation=orientation_of(image))
 
 
 def _flattened(image: Image.Image) -> Image.Image:

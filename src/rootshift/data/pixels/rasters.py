@@ -42,7 +42,7 @@ class Raster:
         first, last = len(values), values.shape[-1]
         if last not in _USUAL_BAND_COUNTS and (first in _USUAL_BAND_COUNTS or first < last):
             values = np.moveaxis(values, 0, -1)
-        return cls(values, has_alpha=values.shape[-1] == 4, **facts)
+        return cls(values, values.shape[-1] == 3, values.shape[-1] == 4, **facts)
 
     def span(self, bands: tuple[int, ...] | None) -> Span | None:
         """Of the bands that are shown. None if the raster needs no window but its own."""
@@ -81,7 +81,9 @@ class Raster:
     def _shown(self, bands: tuple[int, ...] | None) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """One band or three, and the alpha band."""
         count = self.values.shape[-1]
-        if bands and max(bands) <= count:
+        # Three bands that were chosen for the other side must not reorder an RGB image.
+        is_rgb = self.is_colour and count == 3
+        if bands and max(bands) <= count and not (is_rgb and len(bands) == 3):
             return self.values[..., [band - 1 for band in bands]], None
         colours = count - self.has_alpha
         if colours in (1, 3) or (self.is_colour and not bands):

@@ -30,7 +30,8 @@ _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(ITEM_SUFFIXES))
 _LIST_LINE = re.compile(
     rf'"?(?P<path>.+(?=\.)(?:{_SUFFIX})|\S+?)"?(?:\s+(?P<label>.+))?', flags=re.IGNORECASE
 )
-_PATH_THEN_DELIMITER = re.compile(rf'(?:{_SUFFIX})"?[,;|]', flags=re.IGNORECASE)
+# A delimiter after a path, or three cells between tabs.
+_SIGN_OF_COLUMNS = re.compile(rf'(?:{_SUFFIX})"?[,;|]|\S\t[^\t\n]+\t\S', flags=re.IGNORECASE)
 _EXCEL_HINT = re.compile(r'\A"?sep=(.)"?$', flags=re.MULTILINE)
 _MARKDOWN = re.compile(r"^(```\w*|\|[-:| ]+\|) *$", flags=re.MULTILINE)
 
@@ -110,10 +111,10 @@ def _delimiter(opening: str) -> str:
 
 
 def _is_delimited(opening: str) -> bool:
-    """Whether a `.txt` file is a table: it has a header, or a delimiter follows its paths."""
+    """Whether a `.txt` file is a table, and not a list."""
     first_line = next((line for line in opening.split("\n") if line.strip()), "")
     cells = (cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", first_line))
-    return bool(named_column(cells, PATH_NAMES) or _PATH_THEN_DELIMITER.search(opening))
+    return bool(named_column(cells, PATH_NAMES) or _SIGN_OF_COLUMNS.search(opening))
 
 
 def _records(name: str, text: str) -> list[Record]:
