@@ -190,11 +190,11 @@ def main():
         if "one-image" in args.parts:
             header = "A repeated call, ms", "The forward pass, ms", "Ratio"
             print_table(header, [one_image_row(args, Path(scratch))])
-        if "training" in args.parts:
-            print_table(training_step.HEADER, training_step.rows(args.data, Runtime.choose("cpu")))
         if "verbs" in args.parts:
             header = ("Verb", "Images", "Command, s", "API rerun, s", "Peak GB")
             print_table(header, verb_rows(args, Path(scratch)))
+        if "training" in args.parts:  # Last, as a child process inherits this one's peak memory.
+            print_table(training_step.HEADER, training_step.rows(args.data, Runtime.choose("cpu")))
 
 
 if __name__ == "__main__":

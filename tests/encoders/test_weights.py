@@ -104,6 +104,7 @@ def test_hub_names(tmp_path, weights, state, monkeypatch):
     monkeypatch.setattr(hub, "hf_hub_download", lambda filename, **_: str(files[filename]))
     encoder = build_encoder("hf-hub:someone/network", size=32)
     assert (encoder.spec.architecture, encoder.spec.mean) == ("test_resnet", (0.1, 0.2, 0.3))
+    assert "state_dict" not in encoder.network.pretrained_cfg
     assert torch.equal(encoder.network.bn1.weight, state["bn1.weight"])
     gated = GatedRepoError("401", response=mock.MagicMock())
     monkeypatch.setattr(hub, "hf_hub_download", mock.Mock(side_effect=gated))

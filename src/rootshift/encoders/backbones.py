@@ -170,7 +170,9 @@ def _timm_network(architecture: str, size: int, state: State | None = None) -> n
     if state:
         overlay = {"state_dict": state, "custom_load": False}
         options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
-    return timm.create_model(architecture, num_classes=0, **options)
+    network: Any = timm.create_model(architecture, num_classes=0, **options)
+    network.pretrained_cfg.pop("state_dict", None)  # Or every copy would carry the weights twice.
+    return network
 
 
 def _timm_config(architecture: str) -> Any:
