@@ -22,7 +22,7 @@ from rootshift.data.sources.file_items import with_frames
 from rootshift.data.sources.paths import from_path
 from rootshift.data.tabular.columns import LABEL_NAMES, PATH_NAMES, named_column
 from rootshift.data.tabular.sheets import frame_table
-from rootshift.data.tabular.table import Table
+from rootshift.data.tabular.table import Table, by_key
 from rootshift.data.tabular.table_items import from_table
 from rootshift.defaults import UpAxis
 from rootshift.errors import RootshiftError
@@ -137,8 +137,7 @@ def _without_garbage_collection() -> Iterator[None]:
 def _from_list(cells: Sequence[Any], name: str, options: OpenOptions) -> Collection:
     check_count(name, len(cells))
     if cells and all(isinstance(cell, Mapping) and "bytes" not in cell for cell in cells):
-        columns = {key: [cell.get(key) for cell in cells] for key in cells[0]}
-        return from_table(Table(name, dict(columns)), None, options)
+        return from_table(Table(name, by_key(cells, cells[0])), None, options)
     if cells and all(isinstance(c, tuple) and len(c) == 2 and np.ndim(c[1]) == 0 for c in cells):
         items, labels = zip(*cells, strict=True)  # Such as torchvision's `samples`.
         return memory.labelled(_from_list(items, name, options), labels)

@@ -12,6 +12,7 @@ from rootshift.cache import cache_key
 from rootshift.data.collection import Collection
 from rootshift.data.files import Position, Reader
 from rootshift.data.items import Item
+from rootshift.data.pixels.images import fitted_size
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.errors import RootshiftError
 
@@ -66,8 +67,7 @@ class DecodedOnce(Item):
     def picture(self, preprocessing: Preprocessing, *, full_size: bool = False) -> Image.Image:
         squares, _, size = self.copies()
         largest = Image.fromarray(squares[max(self.sides)])
-        width, height = (max(round(largest.width * side / max(size)), 1) for side in size)
-        return largest.resize((width, height))
+        return largest.resize(fitted_size(size, largest.width))
 
     def _decode(self) -> Copies:
         largest = Preprocessing(max(self.sides))

@@ -78,10 +78,8 @@ def build_encoder(
             raise RootshiftError("weights are for a named backbone; load your module's yourself")
         architecture, network = OWN_MODULE, copy.deepcopy(backbone.network).cpu().float()
     else:
-        architecture, weights = (
-            SHORT_NAMES.get(backbone.network, backbone.network),
-            backbone.weights,
-        )
+        architecture = SHORT_NAMES.get(backbone.network, backbone.network)
+        weights = backbone.weights
         if architecture.startswith(HUB_PREFIXES):
             repository = architecture.partition(":")[2]
             architecture, published = hub_config(repository)

@@ -124,16 +124,17 @@ def _window_of(
     collection: Collection, spans: dict[int, Span], shared: Window | None, *, is_kept: bool
 ) -> Window | None:
     """For the images of one type of number. None if it is in doubt."""
-    whole, is_in_memory = Span.around(spans.values()), not collection.items[min(spans)].location()
     if shared and shared.is_chosen:
         return shared
+    whole, is_in_memory = Span.around(spans.values()), not collection.items[min(spans)].location()
     if whole.is_normalised and is_in_memory and not is_kept:
         raise RootshiftError(f"{collection.name}: {why_in_doubt(whole, None)}")
     window = window_for(whole, shared)
     # One hot pixel can stretch a window so far that most images are nearly black in it.
-    is_in_doubt = not window or 2 * _count_faint(spans, window) > len(spans)
+    if window and 2 * _count_faint(spans, window) <= len(spans):
+        return window
     may_be_dark = is_kept and len(spans) <= _MOST_DARK_BY_CHANCE
-    return window if not is_in_doubt else shared if may_be_dark else None
+    return shared if may_be_dark else None
 
 
 def _count_faint(spans: dict[int, Span], window: Window | None) -> int:

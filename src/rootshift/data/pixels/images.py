@@ -170,9 +170,13 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
 
 
 def fitted(image: Image.Image, side: int) -> Image.Image:
-    """Resized so that its long side has this length. The short one keeps at least a pixel."""
-    width, height = (max(round(side * length / max(image.size)), 1) for length in image.size)
-    return image.resize((width, height))
+    return image.resize(fitted_size(image.size, side))
+
+
+def fitted_size(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """The same proportions, with a long side of this length. The short one keeps a pixel."""
+    width, height = (max(round(side * length / max(size)), 1) for length in size)
+    return width, height
 
 
 def resize_all(pixels: Pixels, size: tuple[int, int]) -> Pixels:

@@ -1,7 +1,7 @@
 """A table in memory, whatever it was read from."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -43,6 +43,11 @@ def by_name(header: Sequence[str], columns: Sequence[Sequence[Any]]) -> dict[str
             name = f"{name} ({seen[name]})" if name and seen[name] > 1 else name or str(number)
             named[name] = column or [""] * len(columns[0] if columns else ())
     return named
+
+
+def by_key(entries: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> dict[str, Sequence[Any]]:
+    """Columns from a dictionary for each row."""
+    return {key: [entry.get(key) for entry in entries] for key in keys}
 
 
 def named_classes(cells: list[Any], names: Sequence[str] | None) -> list[Any]:

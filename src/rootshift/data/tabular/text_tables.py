@@ -15,7 +15,7 @@ from rootshift.data.collection import check_count
 from rootshift.data.files import suffix_of
 from rootshift.data.sources.file_items import ITEM_SUFFIXES
 from rootshift.data.tabular.columns import LABEL_NAMES, PATH_NAMES, named_column
-from rootshift.data.tabular.table import Table, by_name
+from rootshift.data.tabular.table import Table, by_key, by_name
 from rootshift.errors import RootshiftError
 
 LIST_SUFFIXES = frozenset({".txt", ".lst", ".list"})
@@ -156,5 +156,4 @@ def _json_table(name: str, text: str) -> Table:
     if not all(isinstance(entry, dict) for entry in entries):
         raise RootshiftError(f"{name}: needs a JSON object for each item")
     keys = dict.fromkeys(key for entry in entries for key in entry)
-    columns = {key: [entry.get(key) for entry in entries] for key in keys}
-    return Table(name, dict(columns), None if is_list else lines)
+    return Table(name, by_key(entries, keys), None if is_list else lines)
