@@ -51,8 +51,8 @@ TOLERANCE, COST = 0.1, 3
 def outcome(fits, features, truth):
     """The default method's accuracy, and the score of its estimate."""
     found = refinement.refine_jointly(fits[:1], features[:1], seed=0)
-    if found.experts and (helpers := ensemble.helpers_needed(found.experts[0])):
-        used, trained = slice(1 + len(helpers)), 3 if "small_network" in helpers else None
+    if helpers := ensemble.helpers_for(found):
+        used, trained = slice(1 + len(helpers)), [3] * ("small_network" in helpers)
         found = refinement.refine_jointly(fits[used], features[used], seed=0, trained=trained)
     answers = found.head(torch.cat([features[at] for at in found.inputs], dim=1), "target")
     guesses = answers.probabilities.argmax(dim=1)

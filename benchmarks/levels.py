@@ -58,7 +58,7 @@ class FeatureMaps(Extractor):
         return replace(self.backbone.preprocessing, size=SHARED_SIZE)
 
     def forward(self, pixels):
-        return last_grid(self.backbone, pixels).half().contiguous()
+        return last_grid(self.backbone, pixels)[0].half().contiguous()
 
 
 def read_problem(args, source, target, seed=0):

@@ -96,11 +96,12 @@ def main():
     parser.add_argument("parts", nargs="+", choices=("rows", "sweep", "grid", "safety"))
     parser.add_argument("--only", nargs="+", help="names of rows")
     parser.add_argument("--backbone")
+    parser.add_argument("--preset", choices=("paper", "default"), default="paper")
     parser.add_argument("--train", choices=("head", "last", "all"))
     parser.add_argument("--steps", type=int)
     parser.add_argument("--seeds", type=int, default=1)
     args = parser.parse_args()
-    training = rootshift.Training(preset="paper", train=args.train, steps=args.steps)
+    training = rootshift.Training(preset=args.preset, train=args.train, steps=args.steps)
     for part in args.parts:
         if part in ("sweep", "grid"):
             sweep(args, training, grid=part == "grid")

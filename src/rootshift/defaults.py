@@ -6,6 +6,7 @@ BACKBONE = "dinov2-small"
 TEXTURE_BACKBONE = "resnet18"
 DOMAIN_BACKBONE = "resnet18"
 SIZE = 224
+VIEWS = 12
 DEVICE = "auto"
 SEED = 0
 FRAME_RATE = 1.0

@@ -101,7 +101,7 @@ def test_a_resnet_of_format_1_keeps_its_smaller_feature_map(source, target, plai
 
 
 @pytest.mark.parametrize(
-    "settings", [{"pairs": "refine", "whole": "finetuned"}, {"pairs": "plain", "maps": "occlusion"}]
+    "settings", [{"pairs": "dam", "whole": "finetuned"}, {"pairs": "plain", "maps": "occlusion"}]
 )
 def test_the_options_give_ordinary_saved_models(source, target, weights, tmp_path, settings):
     backbone = rootshift.Backbone("test_resnet", weights, size=32)

@@ -83,3 +83,15 @@ def test_distillation_matches_a_loop(outputs):
     fading = losses.Distillation(beliefs, fades=True)
     torch.testing.assert_close(fading(outputs), 0.6 * expected)
     assert fading(outputs._replace(progress=0.7)) == 0
+
+
+def test_self_training_counts_the_items_that_are_sure_when_undistorted(outputs):
+    undistorted = 4 * outputs.source_logits.detach()
+    terms = [
+        -logits.log_softmax(0)[plain.argmax()]
+        for logits, plain in zip(outputs.target_logits, undistorted, strict=True)
+        if plain.softmax(0).max() > 0.9
+    ]
+    assert 0 < len(terms) < SIZE
+    found = losses.SelfTraining()(outputs._replace(undistorted_logits=undistorted))
+    torch.testing.assert_close(found, losses.ramp(outputs.progress) * sum(terms) / SIZE)

@@ -10,8 +10,10 @@ import rootshift
 from rootshift import Training
 from rootshift.adaptation.training import batches, trainer
 from rootshift.adaptation.training.augmentation import augment
+from rootshift.adaptation.training.network import SOURCE_ONLY
+from rootshift.adaptation.training.network_head import NetworkHead
 from rootshift.encoders.encoder import weights_digest
-from tests.support import run, tiny_backbone, tiny_network
+from tests.support import glyphs, run, tiny_backbone, tiny_network
 
 
 def train(source, target, method="network", backbone=None, **settings):
@@ -49,9 +51,9 @@ def test_dropping_patches_keeps_the_class_token_and_a_share_of_each_view():
 
 
 @pytest.mark.parametrize("method", ["network", "finetune"])
-@pytest.mark.usefixtures("cache_folder")
-def test_a_resumed_run_ends_as_an_unbroken_one(source, target, monkeypatch, method):
+def test_a_resumed_run_ends_as_an_unbroken_one(source, target, monkeypatch, method, tmp_path):
     whole = train(source, target, method, train="all").model
+    monkeypatch.setenv("ROOTSHIFT_CACHE", str(tmp_path))
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     loss_at, numbers = trainer.Trainer.loss_at, []
 
@@ -65,9 +67,18 @@ def test_a_resumed_run_ends_as_an_unbroken_one(source, target, monkeypatch, meth
         with pytest.raises(KeyboardInterrupt):
             train(source, target, method, train="all")
         resumed = train(source, target, method, train="all").model
+        repeated = train(source, target, method, train="all").model
     assert numbers[25:] == list(range(21, 30))
     for part in ("extractor", "head"):
-        assert weights_digest(getattr(resumed, part)) == weights_digest(getattr(whole, part))
+        assert len({weights_digest(getattr(m, part)) for m in (whole, resumed, repeated)}) == 1
+
+
+def test_a_finished_run_is_not_taken_for_one_on_other_features(source, target):
+    heads = [
+        train(source, target, backbone=backbone, preset="paper", train="head").model.head
+        for backbone in (tiny_backbone(40), tiny_backbone(48))
+    ]
+    assert not heads[0].bottleneck.classify.weight.equal(heads[1].bottleneck.classify.weight)
 
 
 @pytest.mark.parametrize("method", ["network", "finetune"])
@@ -111,3 +122,22 @@ def test_augmentation_treats_an_items_views_alike():
     assert changed[0, 0].equal(changed[0, 2])
     assert not changed[0].equal(changed[1])
     assert 0 <= changed.min() < changed.max() <= 255
+
+
+def test_a_shapes_answer_does_not_depend_on_the_order_or_repeats_of_its_views():
+    torch.manual_seed(0)
+    head, views = NetworkHead(features=5, classes=3, by_view=True).eval(), torch.randn(4, 6, 5)
+    shuffled = views[:, torch.randperm(12) % 6]
+    torch.testing.assert_close(
+        head(shuffled.flatten(1), "target"), head(views.flatten(1), "target")
+    )
+
+
+@pytest.mark.usefixtures("tiny_defaults")
+def test_lenet_learns_glyphs_whose_ink_is_inverted():
+    (images, truth), source = glyphs(15, seed=1, negative=True), glyphs(15, seed=0)
+    accuracies = [
+        np.mean(np.equal(train(source, images, backbone="lenet", **run).predictions.labels, truth))
+        for run in ({"preset": "paper", "steps": 150, **SOURCE_ONLY}, {"steps": 150})
+    ]
+    assert accuracies[1] > max(0.9, accuracies[0] + 0.1)

@@ -44,7 +44,7 @@ def with_descriptors(source, target):
         mock.patch.object(backbones, "_hub_weights", str),
         mock.patch.object(backbones, "read_tensors"),
         mock.patch.object(ensemble, "Textures", side_effect=compressible_textures, SIZE=112),
-        mock.patch.object(ensemble, "helpers_needed", lambda _: [*ensemble.TITLES][1:]),
+        mock.patch.object(ensemble, "helpers_for", lambda _: [*ensemble.TITLES][1:]),
         mock.patch.object(small_network, "SCHEDULE", replace(small_network.SCHEDULE, steps=50)),
         mock.patch.object(refinement, "weigh_experts", side_effect=[[1.0], [0.0, 0.0, 0.5, 0.5]]),
         mock.patch.object(refinement, "_sign_of_harm", return_value=None),

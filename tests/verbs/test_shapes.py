@@ -1,4 +1,3 @@
-from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -8,7 +7,6 @@ import trimesh
 from PIL import Image
 
 import rootshift
-from rootshift.adaptation.training.network import _view_pooling_stage
 from rootshift.encoders.backbones import build_encoder, untrained_network
 from tests.support import run, tiny_backbone, write_shapes
 
@@ -24,7 +22,10 @@ def pair(tmp_path_factory):
     return pair
 
 
-@pytest.mark.parametrize("method", [("refine",), ("network", "--train", "all", "--steps", 40)])
+@pytest.mark.parametrize(
+    "method",
+    [("refine",), *(("network", "--train", p, "--steps", 40) for p in ("head", "last", "all"))],
+)
 def test_shapes_take_the_same_road_as_images(pair, tiny, tmp_path, method):
     cad, scans = pair
     options = ("--batch-size", 3) if method[1:] else ()
@@ -37,6 +38,9 @@ def test_shapes_take_the_same_road_as_images(pair, tiny, tmp_path, method):
     found = rootshift.search(tmp_path / "index", scans / "ball" / "0.ply", html=tmp_path / "a.html")
     assert found.results[0].matches[0].label == "ball"
     assert (tmp_path / "a.html").read_text().count("<img") == 6
+    rootshift.render(cad / "pillar" / "0.off", tmp_path / "views")
+    one_view = Image.open(next((tmp_path / "views").rglob("view_01.png")))
+    assert rootshift.predict(tmp_path / "m", one_view).labels == ["pillar"]
 
 
 def test_rendered_views_are_the_same_collection_and_one_of_them_finds_its_shape(pair, tmp_path):
@@ -91,7 +95,7 @@ def test_explain_maps_shapes_by_their_views(pair, tiny_explain, tmp_path):
 def test_the_multi_view_alexnet_takes_the_maximum_after_its_convolutions():
     network = untrained_network("alexnet", 64).eval()
     encoder = build_encoder(rootshift.Backbone(network, size=64))
-    encoder.spec = replace(encoder.spec, stages_per_view=_view_pooling_stage(encoder))
+    encoder = encoder.with_spec(stages_per_view=encoder.first_dense_stage)
     views = torch.randn(1, 3, 3, 64, 64)
     expected = network[13:](network[:13](views[0]).amax(dim=0, keepdim=True))
     torch.testing.assert_close(encoder.run(views), expected)

@@ -49,7 +49,7 @@ def fit_and_estimate(
         before = decide(frozen.baseline, problem.target.features, "target").class_indices
     target = fit.features[1]
     after = decide(fit.head, target, "target").class_indices
-    estimates = Estimates(*(estimate_accuracy(found, *fit.references) for found in (before, after)))
+    estimates = Estimates(*(estimate_accuracy(found, fit.reference) for found in (before, after)))
     fit.head.calibrate(target, estimates.after)
     return CheckedFit(fit, before, decide(fit.head, target, "target"), estimates)
 
@@ -132,7 +132,7 @@ def _outlooks(problem: Problem, checked: CheckedFit) -> tuple[ClassOutlook, ...]
     shares = problem.source.labels.bincount() / len(problem.source), fit.class_mix
     accuracies = [None] * len(classes)
     if checked.estimates.after.reliable:
-        estimated = class_accuracy(checked.after.class_indices, fit.references[-1])
+        estimated = class_accuracy(checked.after.class_indices, fit.reference)
         accuracies = estimated.nan_to_num().tolist()
     rows = zip(classes, *(side.tolist() for side in shares), accuracies, strict=True)
     return tuple(ClassOutlook(*row) for row in rows)

@@ -29,7 +29,7 @@ class Problem:
     encoder: Encoder | None  # None when the user gave features.
     engine: Engine
     seed: int
-    # Where training starts, if `encoder` had to learn the source before its features could serve.
+    # As it was, if `encoder` had to learn the source before its features could serve.
     untrained: Encoder | None = None
 
     @classmethod
@@ -99,7 +99,7 @@ class Fit:
     adapted: bool
     reason: str
     class_mix: Tensor  # [classes], the target's, estimated
-    references: tuple[Reference, ...]  # What its accuracy is estimated against.
+    reference: Reference  # What its accuracy is estimated against.
     notes: tuple[str, ...] = ()
     experts: Mapping[str, float] = field(default_factory=dict)  # Their weights, by name.
 

@@ -45,7 +45,7 @@ def adapt(
     nuclear: options.LossWeight = None,
     pairs: Annotated[
         defaults.Pairs | None,
-        Option(help="For levels: how to adapt each pair of patch groups [dam]."),
+        Option(help="For levels: how to adapt each pair of patch groups [refine]."),
     ] = None,
     whole: Annotated[
         defaults.Whole | None,

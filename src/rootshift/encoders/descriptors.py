@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rootshift.data.preprocessing import Preprocessing
-from rootshift.encoders.encoder import Encoder, Extractor
+from rootshift.encoders.encoder import Encoder, Extractor, standardise
 
 _LUMA = (0.299, 0.587, 0.114)
 # Standardised images get the level and the contrast of an ordinary photo.
 _GREY_MEAN, _GREY_STD = 115.0, 50.0
-_NOISE_FLOOR = 4.0  # In grey levels. It keeps a blank image from being stretched into noise.
 
 
 def shrink(images: Tensor, size: int) -> Tensor:
@@ -29,12 +28,6 @@ def grey_copy(pixels: Tensor, size: int) -> Tensor:
     """From `[items, 1, H, W, 3]` to `[items, 1, size, size]`."""
     values = pixels.float()
     return shrink(values @ values.new_tensor(_LUMA), size)
-
-
-def standardise(grey: Tensor) -> Tensor:
-    """Give each of `[items, 1, H, W]` in 0..255 a mean of 0 and a deviation of about 1."""
-    centred = grey - grey.mean(dim=(2, 3), keepdim=True)
-    return centred / (centred.square().mean(dim=(2, 3), keepdim=True).sqrt() + _NOISE_FLOOR)
 
 
 def as_pixels(standardised: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -22,6 +22,7 @@ from rootshift.encoders.stages import cut_into_stages, has_weights, pooling_shor
 from rootshift.errors import RootshiftError
 
 OWN_MODULE = "module"
+_NOISE_FLOOR = 4.0  # In grey levels. It keeps a blank image from being stretched into noise.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class EncoderSpec:
     appends_maximum: bool = False
     # In place of both: how many stages see each view alone, before the element-wise maximum.
     stages_per_view: int | None = None
+    # Or no pooling: this many views' features side by side, with some repeated or left out.
+    kept_views: int | None = None
+    # Each image is brought to a mean of 0 and a deviation of 1, in place of `mean` and `std`.
+    standardises: bool = False
 
 
 class Extractor(nn.Module):
@@ -128,12 +133,31 @@ class Encoder(Extractor):
         """The indices of the stages that hold a convolution or a matrix."""
         return [index for index, stage in enumerate(self.stages) if has_weights(stage)]
 
+    @property
+    def first_dense_stage(self) -> int | None:
+        """The stage after the last convolution, if fully connected layers follow it."""
+        convolutional = [
+            index
+            for index in self.weighted_stages
+            if any(isinstance(module, nn.Conv2d) for module in self.stages[index].modules())
+        ]
+        is_followed = len(convolutional) > 1 and convolutional[-1] != self.weighted_stages[-1]
+        return convolutional[-1] + 1 if is_followed else None
+
+    def with_spec(self, **changes: Any) -> "Encoder":
+        """Another encoder around the same network."""
+        changed = copy.copy(self)
+        changed.spec = replace(self.spec, **changes)
+        return changed
+
     def forward(self, pixels: Tensor) -> Tensor:
         """Pooled features, `[items, width]`."""
         return self.run(self.normalise(pixels)).float()
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From `[..., H, W, 3]` in 0..255 to the network's input, `[..., 3, H, W]`."""
+        if self.spec.standardises:
+            return standardise(pixels.float()).to(self.dtype).movedim(-1, -3)
         return ((pixels - self.mean) / self.std).to(self.dtype).movedim(-1, -3)
 
     def run(self, inputs: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
@@ -209,8 +233,9 @@ class Encoder(Extractor):
     def _pool_views(self, views: Tensor) -> Tensor:
         if self.spec.stages_per_view:
             return views.amax(dim=1)
-        mean = views.float().mean(dim=1)
-        return torch.cat([mean, views.amax(dim=1)], dim=1) if self.spec.appends_maximum else mean
+        if kept := self.spec.kept_views:
+            return views[:, torch.arange(kept) * views.shape[1] // kept].flatten(1)
+        return mean_and_maximum(views) if self.spec.appends_maximum else views.float().mean(dim=1)
 
     def _as_grid(self, values: Tensor) -> Tensor | None:
         if values.ndim == 3:  # A transformer's tokens.
@@ -220,6 +245,18 @@ class Encoder(Extractor):
                 return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
         is_grid = values.ndim == 4 and values.shape[2] == values.shape[3] > 1
         return values if is_grid else None
+
+
+def mean_and_maximum(views: Tensor) -> Tensor:
+    """From `[items, views, width]` to `[items, 2 * width]`."""
+    return torch.cat([views.float().mean(dim=1), views.amax(dim=1)], dim=1)
+
+
+def standardise(images: Tensor) -> Tensor:
+    """Give each image in 0..255, the last three axes, a mean of 0 and a deviation of about 1."""
+    axes = -3, -2, -1
+    centred = images - images.mean(dim=axes, keepdim=True)
+    return centred / (centred.square().mean(dim=axes, keepdim=True).sqrt() + _NOISE_FLOOR)
 
 
 def weights_digest(module: nn.Module) -> str:

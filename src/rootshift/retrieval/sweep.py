@@ -10,7 +10,7 @@ import numpy as np
 from rootshift.adaptation.models.model import Model
 from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.refine.frozen_methods import refine_problem
-from rootshift.adaptation.training.network import train_network
+from rootshift.adaptation.training.network import network_teacher, train_network
 from rootshift.adaptation.training.training_settings import WEIGHT_NAMES, Training
 from rootshift.cache import cache_key
 from rootshift.data.collection import Skipped
@@ -74,7 +74,10 @@ def run_trials(problem: Problem, queries: Domain, plan: Sequence[Training]) -> l
     """Each trial's scores are cached, so a sweep that was stopped goes on from there."""
     engine, source = problem.engine, problem.source.collection
     cache = engine.cache
-    teacher = None if plan[0].preset == "paper" else refine_problem(problem)
+    teacher = None
+    if plan[0].preset != "paper":
+        adapting = next((training for training in plan if training.uses_target), plan[0])
+        teacher = network_teacher(problem, refine_problem(problem), adapting)
     data = cache_key(
         engine.fingerprint(problem.encoder) if problem.encoder else None,
         (problem.source.digests, source.labels, problem.target.digests),
@@ -86,7 +89,7 @@ def run_trials(problem: Problem, queries: Domain, plan: Sequence[Training]) -> l
             key = cache_key("trial", data, training)
             if (scores := cache.get(key)) is None:
                 _, encoder, head = train_network(problem, training, teacher)
-                width = head.settings()["features"]
+                width = (encoder.probe() if encoder else problem.source.features).shape[1]
                 model = Model("network", source.classes, width, encoder, head, problem.scales)
                 found = evaluate_model(model, queries.collection, source, engine, side="target")
                 scores = np.array([found.map, found.first_tier, found.accuracy], float)

@@ -15,7 +15,8 @@ from rootshift.adaptation.problem import Fit, Problem, require_classes
 from rootshift.adaptation.refine.frozen_methods import fit_refined, fit_source_only
 from rootshift.adaptation.refine.refinement import Refinement
 from rootshift.adaptation.training.finetune import fit_finetune
-from rootshift.adaptation.training.network import fit_network, is_untrained, with_usable_features
+from rootshift.adaptation.training.network import fit_network, read_for_network
+from rootshift.adaptation.training.schedules import is_untrained
 from rootshift.adaptation.training.training_settings import WEIGHT_NAMES, Training
 from rootshift.adaptation.uncertainty.spot_check import read_target_labels
 from rootshift.data.collection import Collection
@@ -92,7 +93,7 @@ def adapt(
         labels, notes = read_target_labels(Path(target_labels), target, source.classes)
         if out is not None:
             check_same_model(Path(out), method, settings)
-    engine = engine_for(engine, device, ray)
+    engine, training = engine_for(engine, device, ray), training or Training()
 
     def fit_with_levels(problem: Problem, frozen: Refinement) -> Fit:
         problem.require_encoder("levels")
@@ -100,20 +101,23 @@ def adapt(
         return fit_levels(problem, frozen, levels or Levels(), domain)
 
     are_images = not any(side.holds_shapes or side.holds_features for side in (source, target))
+    default = fit_experts if backbone is None and are_images else fit_refined
     methods: dict[Method, FitMethod] = {
         "none": fit_source_only,
-        "refine": fit_experts if backbone is None and are_images else fit_refined,
-        "network": partial(fit_network, training=training or Training()),
-        "finetune": partial(fit_finetune, training=training or Training()),
+        "refine": default,
+        "network": partial(fit_network, training=training),
+        "finetune": partial(fit_finetune, training=training, with_experts=default is fit_experts),
         "levels": fit_with_levels,
     }
     with folder_if_given(out, "model", keep_edits=(TO_LABEL,)) as folder:
         chosen = defaults.BACKBONE if backbone is None else backbone
         encoder = encoder_for(chosen, engine, source, target, seed=seed)
-        if is_untrained(encoder) and method != "network":
+        if method == "network":
+            problem = read_for_network(source, target, encoder, engine, seed, training)
+        elif is_untrained(encoder):
             raise RootshiftError("lenet is not pretrained; use it with the network method")
-        problem = Problem.read(source, target, encoder, engine, seed)
-        problem = with_usable_features(problem, training or Training())
+        else:
+            problem = Problem.read(source, target, encoder, engine, seed)
         adaptation = adapt_with(
             method, methods[method], problem, target_labels=labels, settings=settings, notes=notes
         )
@@ -172,9 +176,10 @@ def sweep(
     engine = engine_for(engine, device)
     with folder_if_given(out, "sweep") as folder:
         encoder = encoder_for(backbone, engine, source, target, seed=seed)
-        problem = Problem.read(source, target, encoder, engine, seed)
-        if training.preset != "paper":  # The paper's method needs no class mix.
-            problem = with_usable_features(problem, training)
+        if training.preset == "paper" and is_untrained(encoder):  # It needs no warm-up.
+            problem = Problem.read(source, target, encoder, engine, seed)
+        else:
+            problem = read_for_network(source, target, encoder, engine, seed, training)
         (queries,) = with_scales(queries, kept=problem.scales["target"])
         read = engine.read(queries, problem.encoder)
         trials = run_trials(problem, read, plan)

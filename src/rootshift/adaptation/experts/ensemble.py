@@ -7,7 +7,6 @@ import torch
 from rootshift import defaults
 from rootshift.adaptation.experts.small_network import train_small_network
 from rootshift.adaptation.problem import FeaturePair, Fit, Problem
-from rootshift.adaptation.refine.expert import Expert
 from rootshift.adaptation.refine.frozen_methods import fit_refined
 from rootshift.adaptation.refine.refinement import Refinement, refine_jointly
 from rootshift.adaptation.refine.source_fit import fit_source
@@ -26,7 +25,19 @@ _FEWEST_A_CLASS = 10  # On average. With fewer, a network trained from scratch l
 
 
 def fit_experts(problem: Problem, frozen: Refinement) -> Fit:
-    if not frozen.experts or not (helpers := helpers_needed(frozen.experts[0])):
+    return fit_with_helpers(problem, frozen, helpers_for(frozen))
+
+
+def fit_without_pretraining(problem: Problem, frozen: Refinement) -> Fit:
+    """For a backbone that has learned the source alone, with the helpers that need no download."""
+    helpers = ["gradients", "small_network"] if _can_train(frozen) else ["gradients"]
+    return fit_with_helpers(problem, frozen, helpers, is_backbone_trained=True)
+
+
+def fit_with_helpers(
+    problem: Problem, frozen: Refinement, helpers: list[str], *, is_backbone_trained: bool = False
+) -> Fit:
+    if not (helpers and frozen.experts):
         return _backbone_alone(problem, frozen)
     backbone, groups = frozen.experts[0], torch.from_numpy(problem.source.groups)
     descriptors = {name: build_descriptor(name, problem) for name in helpers}
@@ -39,7 +50,7 @@ def fit_experts(problem: Problem, frozen: Refinement) -> Fit:
         [backbone.source, *fits],
         [target for _, target in features],
         seed=problem.seed,
-        trained=len(helpers) if "small_network" in helpers else None,
+        trained=[0] * is_backbone_trained + [len(helpers)] * ("small_network" in helpers),
     )
     if not joint.adapted:
         return _backbone_alone(problem, joint)
@@ -58,13 +69,20 @@ def fit_experts(problem: Problem, frozen: Refinement) -> Fit:
     )
 
 
-def helpers_needed(backbone: Expert) -> list[str]:
+def helpers_for(frozen: Refinement) -> list[str]:
     """The descriptors that are worth their time, given how the backbone sees the target."""
+    if not frozen.experts:
+        return []
+    backbone = frozen.experts[0]
     if backbone.is_near and backbone.support(backbone.guesses) >= _ENOUGH_SUPPORT:
         return []
-    if backbone.is_near or backbone.source.counts.mean() < _FEWEST_A_CLASS:
+    if backbone.is_near or not _can_train(frozen):
         return ["textures", "gradients"]
     return ["textures", "gradients", "small_network"]
+
+
+def _can_train(frozen: Refinement) -> bool:
+    return any(expert.source.counts.mean() >= _FEWEST_A_CLASS for expert in frozen.experts)
 
 
 def build_descriptor(name: str, problem: Problem) -> Descriptor:

@@ -5,9 +5,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from rootshift.adaptation.experts.distortion import distort
 from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.training.batches import Batches
+from rootshift.adaptation.training.distortion import distort
 from rootshift.adaptation.training.losses import CrossEntropy
 from rootshift.adaptation.training.trainer import Learner, Trainer
 from rootshift.adaptation.training.training_settings import Schedule
@@ -73,15 +73,15 @@ class _DistortedBatches(Batches):
 
     def __init__(self, problem: Problem, encoder: Encoder, preprocessing: Preprocessing) -> None:
         self._encoder, self._thumbnails = encoder, _Thumbnails(preprocessing)
-        super().__init__(problem, start=0, uses_target=False)
+        super().__init__(problem, 0, SCHEDULE)
         self._chances = (1 / self.labels.bincount()[self.labels]).cpu()
 
     def _draw_rows(self, count: int, size: int, generator: torch.Generator) -> Tensor:
         """Every class is drawn equally often, since the target's class mix is not known."""
         return torch.multinomial(self._chances, size, replacement=True, generator=generator)
 
-    def _load(self, domain: Domain) -> Tensor:
-        return self._problem.engine.read(domain.collection, self._thumbnails).features
+    def _load(self, domain: Domain, side_size: int) -> Tensor:
+        return self._problem.engine.read(domain.collection, self._thumbnails).features[:, None]
 
     def _vary(self, stored: Tensor, generator: torch.Generator | None) -> Tensor:
         return self._encoder.normalise(as_pixels(distort(stored.float())))

@@ -8,7 +8,7 @@ from rootshift.errors import check_choice
 
 @dataclass(frozen=True, kw_only=True)
 class Levels:
-    pairs: Pairs = "dam"  # How each of the nine pairs of levels is adapted.
+    pairs: Pairs = "refine"  # How each of the nine pairs of levels is adapted.
     whole: Whole = "frozen"  # Whether the whole image's backbone is fine-tuned on the source.
     patches: Patches = "shared"  # Pooled from one feature map, or each through the network.
     maps: MapMethod = "evidence"

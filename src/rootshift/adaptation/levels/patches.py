@@ -22,7 +22,6 @@ SCALES = (32, 64, 128)  # Patch sides, in an image of IMAGE_SIZE.
 PATCHES = 100  # At each scale.
 LEVELS = ("L", "M", "H")
 
-_LEVEL_SIZES = (33, 33, 34)  # Split at the 33rd and 66th percentile.
 _DECODED_SIZE = 448
 _CROPS_AT_ONCE = 20
 
@@ -75,13 +74,16 @@ class LevelFeatures(Extractor):
         if pixels.shape[1] != 1:
             raise RootshiftError("the levels method takes images, not shapes")
         images = pixels[:, 0].permute(0, 3, 1, 2).float()
-        whole_encoder = self.finetuned or self.backbone
-        whole = whole_encoder(_resized(images, whole_encoder.preprocessing.size))
+        whole_encoder, whole = self.finetuned or self.backbone, None
         if self.levels.patches == "crops":
-            patches = self._crops(images)
+            patches = self.crops(images)
         else:
-            grids = last_grid(self.backbone, _resized(images, self.shared_size))
+            grids, pooled = last_grid(self.backbone, _resized(images, self.shared_size))
             patches = self.patch_means(grids.float())
+            if not self.finetuned and self.shared_size == self.backbone.preprocessing.size:
+                whole = pooled.flatten(1).float()
+        if whole is None:
+            whole = whole_encoder(_resized(images, whole_encoder.preprocessing.size))
         maps = self._maps(images) if self.levels.grouping == "domainness" else None
         return torch.cat([whole, self.by_level(patches, maps)], dim=1)
 
@@ -91,10 +93,12 @@ class LevelFeatures(Extractor):
             order = self.patch_means(maps[:, None])[..., 0].argsort(dim=2, stable=True)
             images, scales = (torch.arange(n, device=order.device) for n in order.shape[:2])
             patches = patches[images[:, None, None], scales[:, None], order]
-        levels = [level.amax(dim=2).flatten(1) for level in patches.split(_LEVEL_SIZES, dim=2)]
-        return torch.cat(levels, dim=1)
+        third = patches.shape[2] // len(LEVELS)  # Split at the 33rd and 66th percentile.
+        levels = patches.tensor_split([third, 2 * third], dim=2)
+        return torch.cat([level.amax(dim=2).flatten(1) for level in levels], dim=1)
 
-    def _crops(self, images: Tensor) -> Tensor:
+    def crops(self, images: Tensor) -> Tensor:
+        """The features of each patch, cut out and run through the network alone."""
         factor = _DECODED_SIZE / IMAGE_SIZE
         features = []
         for image in images:
@@ -107,7 +111,7 @@ class LevelFeatures(Extractor):
                     features.append(
                         self.backbone(_resized(block, self.backbone.preprocessing.size))
                     )
-        return torch.cat(features).unflatten(0, (len(images), len(SCALES), PATCHES))
+        return torch.cat(features).unflatten(0, (len(images), len(SCALES), -1))
 
     def _maps(self, images: Tensor) -> Tensor:
         pixels = _resized(images, self.domain.preprocessing.size)
@@ -137,12 +141,12 @@ def shared_size_for(backbone: Encoder) -> int:
     return _DECODED_SIZE if backbone.has_batch_norm else backbone.preprocessing.size
 
 
-def last_grid(backbone: Encoder, pixels: Tensor) -> Tensor:
-    """The feature map that patches are pooled from, `[images, C, h, h]`."""
-    grids, _ = backbone.activations(backbone.normalise(pixels[:, 0]))
+def last_grid(backbone: Encoder, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """The feature map that patches are pooled from, `[images, C, h, h]`, and the last output."""
+    grids, output = backbone.activations(backbone.normalise(pixels[:, 0]))
     if not grids:
         raise RootshiftError("the backbone has no feature map to pool patches from; use crops")
-    return grids[-1]
+    return grids[-1], output
 
 
 def own_side_evidence(scorer: Scorer, cells: Tensor) -> Tensor:

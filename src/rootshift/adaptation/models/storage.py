@@ -31,7 +31,7 @@ from rootshift.errors import RootshiftError
 from rootshift.isolation import isolated
 from rootshift.outputs import read_description
 
-FORMAT = 4
+FORMAT = 5
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 

@@ -4,7 +4,7 @@ An expert is one kind of features with a classifier that was fitted to the sourc
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,17 +65,17 @@ class Expert:
         return math.sqrt(agreement(guesses, self.votes) * self.graph.coherence(guesses))
 
 
-def weigh_experts(experts: Sequence[Expert], *, trained: int | None = None) -> list[float]:
-    """Weights that sum to 1. `trained` is the index of an expert that learned the source's labels.
+def weigh_experts(experts: Sequence[Expert], *, trained: Collection[int] = ()) -> list[float]:
+    """Weights that sum to 1. `trained` has the experts that learned the source's labels.
 
     An expert's evidence is the best support that any frozen one gives to its guesses, times its
     skill on the source.
     """
-    frozen = [expert for index, expert in enumerate(experts) if index != trained]
+    frozen = [expert for index, expert in enumerate(experts) if index not in trained]
     supports = [max(witness.support(expert.guesses) for witness in frozen) for expert in experts]
-    if trained is not None:
-        own = experts[trained].support(experts[trained].guesses) ** _SELF_SUPPORT_POWER
-        supports[trained] = max(supports[trained], own)
+    for index in trained:
+        own = experts[index].support(experts[index].guesses) ** _SELF_SUPPORT_POWER
+        supports[index] = max(supports[index], own)
     evidence = torch.tensor(supports) * torch.tensor([expert.source.skill for expert in experts])
     evidence -= _GAP_PENALTY * torch.tensor([expert.gap for expert in experts]).log1p()
     # On a small target the evidence is noisy, so the weights are more even.

@@ -23,7 +23,7 @@ def fit_refined(problem: Problem, refinement: Refinement) -> Fit:
         adapted=refinement.adapted,
         reason=refinement.reason,
         class_mix=refinement.class_mix,
-        references=(refinement.reference,),
+        reference=refinement.reference,
     )
 
 

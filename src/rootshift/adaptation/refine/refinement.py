@@ -1,6 +1,6 @@
 """The `refine` method: adapt a classifier to the target's frozen features."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +53,11 @@ def refine(
 
 @torch.no_grad()
 def refine_jointly(
-    fits: Sequence[SourceFit], targets: Sequence[Tensor], *, seed: int, trained: int | None = None
+    fits: Sequence[SourceFit],
+    targets: Sequence[Tensor],
+    *,
+    seed: int,
+    trained: Collection[int] = (),
 ) -> Refinement:
     """Weigh several experts, each with its features of the same target, and adapt them together.
 

@@ -9,11 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rootshift.encoders.descriptors import shrink
+
 _MOST_ZOOM = 1.35
 _MOST_STRETCH = 1.15
 _MOST_SHIFT = 0.15  # Of the half width.
 _MOST_TURN = math.radians(12)
 _MOST_COLOUR_CHANGE = 0.3
+_MOST_SHRINKING = 8
+_MOST_LOG_GAMMA = 0.7
 
 
 def augment(pixels: Tensor, generator: torch.Generator, *, spared: float = 0.0) -> Tensor:
@@ -28,6 +32,22 @@ def augment(pixels: Tensor, generator: torch.Generator, *, spared: float = 0.0) 
     images = pixels.flatten(0, 1).permute(0, 3, 1, 2).float()
     images = _recolour(_reframe(images, draws[:5]), draws[5:])
     return images.permute(0, 2, 3, 1).unflatten(0, (items, views))
+
+
+def degrade(pixels: Tensor, generator: torch.Generator) -> Tensor:
+    """A stronger `augment`, for one item: a closer crop, and often no colour or no fine detail."""
+    draws = (torch.rand(8, 1, generator=generator) * 2 - 1).to(pixels.device)
+    zoom, colour, detail, gamma = torch.rand(4, generator=generator).tolist()
+    draws[0] -= zoom
+    images, size = pixels[0].permute(0, 3, 1, 2).float(), pixels.shape[2]
+    draws = draws.expand(-1, len(images))
+    images = _recolour(_reframe(images, draws[:5]), draws[5:])
+    if colour < 0.5:
+        images = images.mean(dim=1, keepdim=True).expand(-1, 3, -1, -1)
+    if detail < 0.5:
+        images = shrink(shrink(images, max(round(size / _MOST_SHRINKING ** (2 * detail)), 1)), size)
+    images = 255 * (images / 255).clamp(0, 1) ** math.exp(_MOST_LOG_GAMMA * (2 * gamma - 1))
+    return images.permute(0, 2, 3, 1)[None]
 
 
 def _reframe(images: Tensor, draws: Tensor) -> Tensor:

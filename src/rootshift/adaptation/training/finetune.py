@@ -1,6 +1,6 @@
-"""The `finetune` method: train the backbone under a teacher from `refine`, then refine again.
+"""The `finetune` method: train the backbone under the default method's model, then refine again.
 
-The teacher labels each target item as it is, and the network must agree on augmented copies
+The teacher labels each target item as it is, and the network must agree on degraded copies
 with patches missing. A nuclear norm at the estimated class mix keeps classes from merging.
 """
 
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rootshift.adaptation.experts.ensemble import fit_with_helpers, helpers_for
 from rootshift.adaptation.problem import Fit, Problem
-from rootshift.adaptation.refine.frozen_methods import fit_refined, refine_problem
-from rootshift.adaptation.refine.refinement import Refinement, refine
+from rootshift.adaptation.refine.frozen_methods import refine_problem
+from rootshift.adaptation.refine.refinement import Refinement
 from rootshift.adaptation.training.batches import batches_for, feasible
 from rootshift.adaptation.training.losses import CrossEntropy, Distillation, NuclearNorm
 from rootshift.adaptation.training.teacher import teacher_beliefs
@@ -25,13 +26,15 @@ from rootshift.errors import RootshiftError
 _ON_ACCELERATOR = Schedule(
     train="all", steps=600, batch_size=32, optimiser="adamw", backbone_rate=1e-5, head_rate=1e-3
 )
-_ON_CPU = replace(_ON_ACCELERATOR, train="last", steps=300, batch_size=16, backbone_rate=3e-5)
+_ON_CPU = replace(
+    _ON_ACCELERATOR, train="last", steps=200, batch_size=16, backbone_rate=3e-5, degrades=True
+)
 # A transformer's last block is computed for one token, which leaves time for large batches.
 _LAST_BLOCK = replace(_ON_CPU, last_blocks=1, batch_size=64, backbone_rate=2e-4)
 _CONVOLUTIONAL_RATE_FACTOR = 10
-_TEACHERS = 4
 _NUCLEAR_WEIGHT = 1.28  # For each item of a batch.
-_PATCH_SHARE = 0.5  # Dropping patches is an augmentation, and halves the work.
+# Dropping patches is an augmentation, and saves work.
+_PATCH_SHARES = {"last": 0.25, "all": 0.5}
 _LOGIT_SCALE = 16.0
 
 
@@ -48,7 +51,9 @@ class _CosineClassifier(nn.Module):
         return unit, _LOGIT_SCALE * unit @ F.normalize(self.directions, dim=1).T
 
 
-def fit_finetune(problem: Problem, frozen: Refinement, training: Training) -> Fit:
+def fit_finetune(
+    problem: Problem, frozen: Refinement, training: Training, *, with_experts: bool
+) -> Fit:
     of_network = {name: getattr(Training, name) for name in ("preset", "adversary", *WEIGHT_NAMES)}
     if replace(training, **of_network) != training:
         raise RootshiftError(f"these settings are for network alone: {', '.join(of_network)}")
@@ -56,30 +61,25 @@ def fit_finetune(problem: Problem, frozen: Refinement, training: Training) -> Fi
     schedule = feasible(_schedule(problem, encoder, training), encoder)
     if schedule.train == "head":
         raise RootshiftError("finetune trains the backbone; for the head alone, use refine")
+    helpers = helpers_for(frozen) if with_experts else []
+    teacher = fit_with_helpers(problem, frozen, helpers)
     batches = batches_for(problem, encoder, schedule)
-    distillation = Distillation(teacher_beliefs(frozen, problem.target.features))
-    nuclear = NuclearNorm(frozen.class_mix.float(), weight=_NUCLEAR_WEIGHT / schedule.batch_size)
+    distillation = Distillation(teacher_beliefs(teacher))
+    nuclear = NuclearNorm(teacher.class_mix.float(), weight=_NUCLEAR_WEIGHT / schedule.batch_size)
     classifier = _initial_classifier(problem, distillation.beliefs)
-    learner = Learner(encoder, batches.start, classifier, patch_share=_PATCH_SHARE)
+    learner = Learner(encoder, batches.start, classifier, patch_share=_PATCH_SHARES[schedule.train])
     trainer = Trainer(problem, learner, [CrossEntropy(), distillation, nuclear], batches, schedule)
-    renewals = {schedule.steps * teacher // _TEACHERS for teacher in range(1, _TEACHERS)} - {0}
-
-    def renew_teacher(step: int) -> None:
-        if step in renewals:
-            source, target = trainer.features("source"), trainer.features("target")
-            teacher = refine(source, batches.labels.cpu(), target, seed=problem.seed)
-            beliefs = distillation.beliefs
-            beliefs[batches.rows["target"]] = teacher_beliefs(teacher, target).to(beliefs.device)
-
-    trainer.run(identity="finetune", before_step=renew_teacher)
+    trainer.run(identity="finetune")
     learner.cpu()
     trained = problem.with_encoder(encoder)
-    fit = fit_refined(trained, refine_problem(trained))
+    fit = fit_with_helpers(trained, refine_problem(trained), helpers)
     return replace(
         fit,
         adapted=True,
+        experts=fit.experts if with_experts else {},
         reason=f"Trained {schedule.trained_part} for {schedule.steps:,} steps, then refined.",
-        references=(frozen.reference, *fit.references),
+        # The trained features agree with the teacher's labels, right or wrong, so are no witness.
+        reference=teacher.reference,
         notes=tuple(batches.notes),
     )
 

@@ -4,7 +4,7 @@ The loop calls them in float32 with autocast off.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ class Outputs(NamedTuple):
     labels: Tensor  # [size], the source's
     target_rows: Tensor  # [size]
     progress: float  # 0..1
+    undistorted_logits: Tensor | None = None  # The target items' own, without a gradient.
 
 
 def ramp(progress: float) -> float:
@@ -139,6 +140,15 @@ class NuclearNorm(nn.Module):
         probabilities = outputs.target_logits.softmax(dim=1) * self.scales
         # The decomposition raises on NaN. The other terms carry it to the loop's own check.
         return -self.weight * torch.linalg.svdvals(probabilities.nan_to_num()).sum()
+
+
+class SelfTraining(nn.Module):
+    """FixMatch: a distorted target item must get the class that the item itself is surely given."""
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        confidence, guesses = cast(Tensor, outputs.undistorted_logits).softmax(dim=1).max(dim=1)
+        losses = F.cross_entropy(outputs.target_logits, guesses, reduction="none")
+        return ramp(outputs.progress) * (losses * (confidence > CONFIDENT)).mean()
 
 
 class Distillation(nn.Module):

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rootshift import defaults
+from rootshift.adaptation.experts.ensemble import fit_without_pretraining
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.refine.frozen_methods import fit_refined, refine_problem
 from rootshift.adaptation.refine.refinement import Refinement
@@ -18,14 +20,17 @@ from rootshift.adaptation.training.losses import (
     CrossEntropy,
     Distillation,
     NuclearNorm,
+    SelfTraining,
 )
 from rootshift.adaptation.training.network_head import WIDTH, NetworkHead
+from rootshift.adaptation.training.schedules import is_untrained, network_schedule
 from rootshift.adaptation.training.teacher import teacher_beliefs
 from rootshift.adaptation.training.trainer import Learner, Trainer
 from rootshift.adaptation.training.training_settings import Schedule, Training
-from rootshift.defaults import Part
-from rootshift.encoders.backbones import LENET
-from rootshift.encoders.encoder import Encoder
+from rootshift.data.collection import Collection
+from rootshift.defaults import Part, Preset
+from rootshift.encoders.encoder import Encoder, mean_and_maximum
+from rootshift.engine.engine import Engine
 from rootshift.isolation import seeded
 from rootshift.learning.loop import Diverged
 
@@ -36,23 +41,9 @@ SOURCE_ONLY: dict[str, Any] = {
     "nuclear": 0,
 }
 
-_PAPER_DIGITS = Schedule(
-    train="all", steps=6000, batch_size=64, optimiser="sgd", backbone_rate=0.01, head_rate=0.01
-)
-_PAPER_PHOTOS = replace(_PAPER_DIGITS, steps=3500, batch_size=32, backbone_rate=0.001)
-_PAPER_SHAPES = replace(
-    _PAPER_PHOTOS, steps=2000, batch_size=8, backbone_rate=0.0001, head_rate=0.001
-)
-_HEAD_ONLY = replace(_PAPER_DIGITS, train="head", steps=1000)
-# Transformers lose their pretrained features at the rates that suit convolutions.
-_TRANSFORMER_RATES: dict[str, Any] = {
-    "optimiser": "adamw",
-    "backbone_rate": 3e-6,
-    "head_rate": 1e-3,
-}
 _FAMILIAR_SHARE = 0.995
 _STEPS_TO_LEARN = 100
-_WARM_UP_DIVISOR = 4
+_WARM_UP_DIVISOR = 3
 
 
 class NetworkRun(NamedTuple):
@@ -61,25 +52,61 @@ class NetworkRun(NamedTuple):
     head: NetworkHead
 
 
+def read_for_network(
+    source: Collection,
+    target: Collection,
+    encoder: Encoder | None,
+    engine: Engine,
+    seed: int,
+    training: Training,
+) -> Problem:
+    """A backbone that is not pretrained first gets a short run on the source alone.
+
+    The class mix, the source-only baseline and the estimate need features that mean something.
+    """
+    if encoder and is_untrained(encoder):
+        encoder = encoder.with_spec(standardises=training.preset != "paper")
+        problem = Problem.read(source, target, encoder, engine, seed)
+        steps = network_schedule(problem, training).steps // _WARM_UP_DIVISOR + 1
+        warmed_up = train_on_source(problem, "all", steps, preset=training.preset)
+        return replace(problem.with_encoder(warmed_up), untrained=encoder)
+    if not (encoder and source.holds_shapes):
+        return Problem.read(source, target, encoder, engine, seed)
+    # Training needs each view's features, and this leaves them in the cache.
+    problem = Problem.read(source, target, _by_view(encoder), engine, seed)
+    views = (side.unflatten(1, (defaults.VIEWS, -1)) for side in problem.features)
+    return replace(problem.with_features(*map(mean_and_maximum, views)), encoder=encoder)
+
+
 def fit_network(problem: Problem, frozen: Refinement, training: Training) -> Fit:
-    trainer, encoder, head = train_network(problem, training, teacher=frozen)
-    schedule, refinements = trainer.schedule, [frozen]
-    if encoder and schedule.train != "head":
-        problem = problem.with_encoder(encoder)
-        refinements.append(refine_problem(problem))
-    head.familiarity = refinements[-1].baseline.familiarity
+    teacher = network_teacher(problem, frozen, training)
+    trainer, encoder, head = train_network(problem, training, teacher)
+    schedule, own, features = trainer.schedule, frozen, problem.features
+    if encoder is not None and encoder is not problem.encoder:
+        features = problem.features_from(encoder)
+    if schedule.train != "head":
+        own = refine_problem(problem.with_features(*map(head.pooled, features)))
+    head.familiarity = own.baseline.familiarity
     return replace(
-        fit_refined(problem, frozen),
+        teacher,
+        extractor=encoder,
         head=head,
+        features=features,
         adapted=training.uses_target,
         reason=f"Trained {schedule.trained_part} for {schedule.steps:,} steps "
         f"on {'both collections' if training.uses_target else 'the source alone'}.",
-        references=tuple(refinement.reference for refinement in refinements),
+        experts={},
         notes=tuple(trainer.batches.notes),
     )
 
 
-def train_network(problem: Problem, training: Training, teacher: Refinement | None) -> NetworkRun:
+def network_teacher(problem: Problem, frozen: Refinement, training: Training) -> Fit:
+    """What the default preset learns from at first, and what any run's accuracy is judged by."""
+    is_from_scratch = network_schedule(problem, training).distorts and training.uses_target
+    return (fit_without_pretraining if is_from_scratch else fit_refined)(problem, frozen)
+
+
+def train_network(problem: Problem, training: Training, teacher: Fit | None) -> NetworkRun:
     """The default preset needs a `teacher`, if any of its loss terms uses the target."""
     trainer, _, head = run = network_trainer(problem, training, teacher)
     trainer.run(identity=training)
@@ -89,83 +116,60 @@ def train_network(problem: Problem, training: Training, teacher: Refinement | No
     return run
 
 
-def network_trainer(problem: Problem, training: Training, teacher: Refinement | None) -> NetworkRun:
-    has_views = problem.source.collection.holds_shapes
-    schedule = _schedule(problem, training, has_views=has_views)
-    trained = None
-    if schedule.train != "head":
-        trained = copy.deepcopy(problem.untrained or problem.encoder)
-    if trained and has_views:
-        trained.spec = replace(trained.spec, stages_per_view=_view_pooling_stage(trained))
-    encoder = trained or problem.encoder
-    width = (trained.probe() if trained else problem.source.features).shape[1]
-    schedule = feasible(schedule, encoder)
+def network_trainer(problem: Problem, training: Training, teacher: Fit | None) -> NetworkRun:
+    schedule = feasible(network_schedule(problem, training), problem.encoder)
+    encoder, width = _encoder_to_train(problem, training, schedule)
+    by_view = bool(encoder and encoder.spec.kept_views)
     batches = batches_for(problem, encoder, schedule)
     with seeded(problem.seed):
-        head = NetworkHead(features=width, classes=problem.class_count)
+        head = NetworkHead(
+            features=width // defaults.VIEWS if by_view else width,
+            classes=problem.class_count,
+            by_view=by_view,
+            ranks_by_class=training.preset != "paper",
+        )
         terms = _terms(problem, training, teacher)
-    learner = Learner(trained, batches.start, head.bottleneck)
+    if schedule.distorts and training.uses_target:
+        terms.append(SelfTraining())
+    learner = Learner(None if schedule.train == "head" else encoder, batches.start, head.bottleneck)
     return NetworkRun(Trainer(problem, learner, terms, batches, schedule), encoder, head)
 
 
-def with_usable_features(problem: Problem, training: Training) -> Problem:
-    """Give a backbone that is not pretrained a short run on the source alone.
-
-    The class mix, the source-only baseline and the estimate need features that mean something.
-    """
-    if not is_untrained(problem.encoder):
-        return problem
-    steps = _PAPER_DIGITS.overridden_by(training).steps // _WARM_UP_DIVISOR + 1
-    return replace(
-        problem.with_encoder(train_on_source(problem, "all", steps)), untrained=problem.encoder
-    )
+def train_on_source(
+    problem: Problem, part: Part, steps: int, *, preset: Preset = "default"
+) -> Encoder:
+    training = Training(preset=preset, train=part, steps=steps, **SOURCE_ONLY)
+    trained = cast(Encoder, train_network(problem, training, teacher=None).encoder)
+    return trained.with_spec(kept_views=None)
 
 
-def train_on_source(problem: Problem, part: Part, steps: int) -> Encoder:
-    training = Training(train=part, steps=steps, **SOURCE_ONLY)
-    return cast(Encoder, train_network(problem, training, teacher=None).encoder)
+def _encoder_to_train(
+    problem: Problem, training: Training, schedule: Schedule
+) -> tuple[Encoder | None, int]:
+    """With the width of its features."""
+    encoder, has_views = problem.encoder, problem.source.collection.holds_shapes
+    if encoder is None or (schedule.train == "head" and not has_views):
+        return encoder, problem.source.features.shape[1]
+    if schedule.train != "head":
+        is_restart = problem.untrained is not None and training.preset == "paper"
+        encoder = copy.deepcopy(cast(Encoder, problem.untrained) if is_restart else encoder)
+    if has_views and schedule.train != "head" and encoder.first_dense_stage:
+        encoder = encoder.with_spec(stages_per_view=encoder.first_dense_stage)
+    elif has_views:
+        encoder = _by_view(encoder)
+    return encoder, encoder.probe().shape[1]
 
 
-def is_untrained(encoder: Encoder | None) -> bool:
-    return encoder is not None and encoder.spec.architecture == LENET
+def _by_view(encoder: Encoder) -> Encoder:
+    return encoder.with_spec(kept_views=defaults.VIEWS)
 
 
-def _schedule(problem: Problem, training: Training, *, has_views: bool) -> Schedule:
-    encoder = problem.encoder
-    if encoder is None:
-        return replace(_HEAD_ONLY.overridden_by(training), train="head")
-    if is_untrained(encoder):
-        return _PAPER_DIGITS.overridden_by(training)
-    paper = _PAPER_SHAPES if has_views else _PAPER_PHOTOS
-    if training.preset == "paper":
-        return paper.overridden_by(training)
-    if training.train in (None, "head"):
-        return _HEAD_ONLY.overridden_by(training)
-    schedule = replace(paper, steps=500) if problem.engine.runtime.is_cpu else paper
-    if not encoder.has_batch_norm:
-        schedule = replace(schedule, **_TRANSFORMER_RATES)
-    return schedule.overridden_by(training)
-
-
-def _view_pooling_stage(encoder: Encoder) -> int:
-    """Views meet before the fully connected layers, or else before the last block."""
-    weighted = encoder.weighted_stages
-    convolutional = [
-        index
-        for index in weighted
-        if any(isinstance(module, nn.Conv2d) for module in encoder.stages[index].modules())
-    ]
-    if len(convolutional) > 1 and convolutional[-1] != weighted[-1]:
-        return convolutional[-1] + 1
-    return weighted[-1] if len(weighted) > 1 else len(encoder.stages)
-
-
-def _terms(problem: Problem, training: Training, teacher: Refinement | None) -> list[nn.Module]:
+def _terms(problem: Problem, training: Training, teacher: Fit | None) -> list[nn.Module]:
     classes = problem.class_count
     mix, importance = torch.full((classes,), 1 / classes), torch.ones(classes)
     terms: list[nn.Module] = [CrossEntropy()]
     if teacher and training.uses_target and training.preset != "paper":
-        beliefs = teacher_beliefs(teacher, problem.target.features)
+        beliefs = teacher_beliefs(teacher)
         terms.append(Distillation(beliefs, fades=True))
         mix = teacher.class_mix.float()
         importance = mix / (problem.source.labels.bincount() / len(problem.source.labels))

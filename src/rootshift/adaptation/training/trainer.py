@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -86,18 +86,16 @@ class Trainer:
             learner.encoder.choose_attention(problem.engine.runtime)
         self._optimiser = self._make_optimiser()
 
-    def run(self, *, identity: object, before_step: Callable[[int], None] | None = None) -> None:
+    def run(self, *, identity: object) -> None:
         """Train. `identity` is whatever sets the terms apart besides their state."""
         problem, cache = self._problem, self._problem.engine.cache
         data = problem.source.digests, problem.source.labels.tolist(), problem.target.digests
-        key = cache_key(weights_digest(self._state), self.schedule, identity, data, problem.seed)
+        encoders = problem.encoder, self.learner.encoder
+        inputs = [encoder and encoder.fingerprint() for encoder in encoders], problem.engine.runtime
+        state = weights_digest(self._state), self.schedule, identity, problem.seed
+        key = cache_key(state, data, inputs)
         steps = range(self._resume(cache.get(key)), self.schedule.steps)
         saved_at = time.monotonic()
-
-        def loss_at(step: int) -> Tensor:
-            if before_step:
-                before_step(step)
-            return self.loss_at(step)
 
         def save_if_due(done: int) -> None:
             nonlocal saved_at
@@ -107,11 +105,19 @@ class Trainer:
 
         try:
             with seeded(problem.seed, problem.engine.runtime.device):
-                train(loss_at, self.scheduler(steps), steps, title="Training", on_check=save_if_due)
+                train(
+                    self.loss_at,
+                    self.scheduler(steps),
+                    steps,
+                    title="Training",
+                    on_check=save_if_due,
+                )
         except Diverged:
             cache.discard(key)
             raise
-        cache.discard(key)
+        if steps:  # So the same run again, as with new labels, takes no training.
+            self._optimiser.state.clear()
+            cache.put(key, self._checkpoint(steps.stop))
         self.learner.eval()
 
     def scheduler(self, steps: range) -> LambdaLR:
@@ -123,18 +129,26 @@ class Trainer:
         generator = reseed(seed, self._problem.engine.runtime.device)  # Dropout draws from it too.
         size = self.schedule.batch_size
         batch = self.batches.draw(size, generator)
-        if not self.learner.training:
-            self.learner.train()
-        with self._problem.engine.runtime.autocast():
-            features = self.learner.features(batch.inputs)
-        embedding, logits = self.learner.classifier(features.float())
+        undistorted = None
+        if batch.undistorted is not None:
+            with torch.no_grad():
+                undistorted = self._classify(batch.undistorted, training=False)[1]
+        embedding, logits = self._classify(batch.inputs, training=True)
         outputs = Outputs(
             *(embedding[:size], embedding[size:], logits[:size], logits[size:]),
             batch.labels,
             batch.target_rows,
             step / self.schedule.steps,
+            undistorted,
         )
         return torch.stack([term(outputs) for term in self._terms]).sum()
+
+    def _classify(self, inputs: Tensor, *, training: bool) -> tuple[Tensor, Tensor]:
+        if self.learner.training != training:
+            self.learner.train(training)
+        with self._problem.engine.runtime.autocast():
+            features = self.learner.features(inputs)
+        return self.learner.classifier(features.float())
 
     @torch.no_grad()
     def features(self, side: Side) -> Tensor:

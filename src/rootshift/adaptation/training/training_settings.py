@@ -52,6 +52,9 @@ class Schedule:
     # Without it, batches hold no target items, which would move batch norm's statistics.
     uses_target: bool = True
     last_blocks: int = 2  # How many `last` trains.
+    views: int | None = None  # How many of a shape's views a step sees, drawn at random.
+    degrades: bool = False  # Cached activations are of degraded copies, not mildly changed ones.
+    distorts: bool = False  # Heavy augmentation, with self-training to see through it.
 
     @property
     def trained_part(self) -> str:

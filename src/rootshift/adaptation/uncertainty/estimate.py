@@ -62,19 +62,9 @@ class Reference:
         return AccuracyEstimate(accuracy, max(low, 0.0), min(high, 1.0), self.reliable)
 
 
-def estimate_accuracy(predicted: Tensor, *references: Reference) -> AccuracyEstimate:
-    """`predicted` is any model's class index for each item of the whole target.
-
-    Several estimates are averaged: frozen features run low for a trained network, and its own
-    features run high.
-    """
-    estimates = [reference.estimate(predicted[reference.rows]) for reference in references]
-    return AccuracyEstimate(
-        sum(estimate.accuracy for estimate in estimates) / len(estimates),
-        min(estimate.low for estimate in estimates),
-        max(estimate.high for estimate in estimates),
-        all(estimate.reliable for estimate in estimates),
-    )
+def estimate_accuracy(predicted: Tensor, reference: Reference) -> AccuracyEstimate:
+    """`predicted` is any model's class index for each item of the whole target."""
+    return reference.estimate(predicted[reference.rows])
 
 
 def class_accuracy(predicted: Tensor, reference: Reference) -> Tensor:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rootshift import defaults
 from rootshift.errors import RootshiftError
 
 
@@ -13,7 +14,7 @@ class RenderSettings:
     `ambient + diffuse * (normal . light) + specular * (reflection . eye) ** shininess`.
     """
 
-    views: int = 12
+    views: int = defaults.VIEWS
     elevation: float = 30.0
     # The light's direction, measured from the camera's: to its right, and above it.
     light_azimuth: float = -20.0

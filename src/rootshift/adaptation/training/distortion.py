@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rootshift.encoders.descriptors import standardise
+from rootshift.encoders.encoder import standardise
 
 _MOST_LOG_ZOOM = 0.3
 _MOST_WARP = 0.2  # Of each of stretch, turn, shear and shift.
