@@ -60,5 +60,5 @@ def test_the_public_functions_describe_their_parameters_and_their_examples_run()
         assert sorted(described) == sorted(inspect.signature(function).parameters), function
         example = "\n".join(re.findall(r">>> (.*)", text))
         assert example
-        if function.__name__ not in ("demo", "export"):  # These are slow, and run elsewhere.
+        if function.__name__ not in ("demo", "export", "label", "serve"):  # These run elsewhere.
             exec(example, {"rootshift": rootshift})

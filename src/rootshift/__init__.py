@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from rootshift.verbs.applying import predict as predict
     from rootshift.verbs.demo import demo as demo
     from rootshift.verbs.explaining import explain as explain
+    from rootshift.verbs.hosting import label as label
+    from rootshift.verbs.hosting import serve as serve
     from rootshift.verbs.rendering import render as render
     from rootshift.verbs.searching import index as index
     from rootshift.verbs.searching import open_index as open_index
     from rootshift.verbs.searching import search as search
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _EXPORTS = {
     "adaptation.levels.levels_settings": ["Levels"],
@@ -47,6 +49,7 @@ _EXPORTS = {
     "verbs.applying": ["evaluate", "export", "features", "predict"],
     "verbs.demo": ["demo"],
     "verbs.explaining": ["explain"],
+    "verbs.hosting": ["label", "serve"],
     "verbs.rendering": ["render"],
     "verbs.searching": ["index", "open_index", "search"],
 }

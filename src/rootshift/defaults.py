@@ -31,6 +31,9 @@ Whole = Literal["frozen", "finetuned"]
 Patches = Literal["shared", "crops"]
 Grouping = Literal["domainness", "random"]
 
+HOST = "127.0.0.1"
+PORT = 8340
+
 MATCHES = 5
 SWEEP_VALUES = (0.0, 0.005, 0.01, 0.015, 0.02)
 DEMO_FOLDER = "rootshift-demo"

@@ -11,7 +11,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ MANIFEST = ".rootshift-manifest.json"
 _STAGED = ".rootshift-staged"
 _COMMITTED = ".rootshift-committed"
 _LOCK = ".rootshift-lock"
+_LABELLING_LOCK = ".rootshift-labelling"
 _SIGNATURE_BYTES = 512
 
 
@@ -39,7 +40,7 @@ def staged_folder(folder: Path, kind: str, *, keep_edits: tuple[str, ...] = ()) 
     with _naming(folder):
         _refuse_foreign_folder(folder, kind)
         folder.mkdir(parents=True, exist_ok=True)
-        with _locked(folder, wait=False):
+        with _acquire(folder / _LOCK, wait=False):
             try:
                 _finish_commit(folder)
                 shutil.rmtree(stage, ignore_errors=True)
@@ -54,8 +55,8 @@ def staged_folder(folder: Path, kind: str, *, keep_edits: tuple[str, ...] = ()) 
 
 def read_description(folder: Path, name: str, *, kind: str, newest_format: int) -> dict[str, Any]:
     """The JSON file that describes a saved result, once the folder holds one whole result."""
-    if (folder / _COMMITTED).exists():
-        with _naming(folder), _locked(folder, wait=True):
+    if is_changing(folder):
+        with _naming(folder), _acquire(folder / _LOCK, wait=True):
             _finish_commit(folder)
     if not (folder / name).is_file():
         raise RootshiftError(f"{folder}: is not a rootshift {kind} (it has no {name})")
@@ -70,6 +71,20 @@ def read_description(folder: Path, name: str, *, kind: str, newest_format: int) 
             f"rootshift reads ({newest_format}); upgrade rootshift"
         )
     return description
+
+
+def is_changing(folder: Path) -> bool:
+    """Whether a new result's files are moving into place, so that some may still be the old."""
+    return (folder / _COMMITTED).exists()
+
+
+@contextmanager
+def labelling_lock(folder: Path) -> Iterator[None]:
+    """Two runs of `label` would overwrite each other's answers."""
+    with _naming(folder):
+        lock = _acquire(folder / _LABELLING_LOCK, wait=False, job="labelling for")
+    with lock:
+        yield
 
 
 @contextmanager
@@ -129,14 +144,11 @@ def _naming(path: Path) -> Iterator[None]:
         raise RootshiftError(f"{path}: cannot write: {error.strerror or error}") from error
 
 
-@contextmanager
-def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
+def _acquire(lock: Path, *, wait: bool, job: str = "writing to") -> AbstractContextManager[object]:
     try:
-        lock = FileLock(folder / _LOCK).acquire(blocking=wait)
+        return FileLock(lock).acquire(blocking=wait)
     except Timeout:
-        raise RootshiftError(f"{folder}: another rootshift run is writing to it") from None
-    with lock:
-        yield
+        raise RootshiftError(f"{lock.parent}: another rootshift run is {job} it") from None
 
 
 def _read_manifest(folder: Path) -> tuple[str | None, dict[str, str | None]]:

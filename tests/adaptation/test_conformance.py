@@ -101,7 +101,26 @@ def test_the_targets_folders_and_names_change_nothing(adapt, adapted, target, tm
     ]
 
 
-def test_the_onnx_file_agrees(method, adapted, target, tmp_path):
+@pytest.fixture(scope="module")
+def taught(adapt, adapted, target, tmp_path_factory):
+    """The user calls red by another name."""
+    paths = [row["path"] for row in read_csv(adapted[0] / "to_label.csv")[:18]]
+    rows = (f"{path},{path.split('/')[0].replace('red', 'amber')}\n" for path in paths)
+    (file := tmp_path_factory.mktemp("labels") / "a.csv").write_text("path,label\n" + "".join(rows))
+    return adapt(target, "--target-labels", file)
+
+
+def test_it_learns_from_labels(method, taught, source, target, tmp_path):
+    folder, summary = taught
+    assert (summary["method"], summary["labels_learned"]) == (method, 18)
+    found = rootshift.predict(folder, target, tmp_path / "again.csv").predictions
+    assert np.mean([p.label == p.path.split("/")[0].replace("red", "amber") for p in found]) > 0.8
+    assert (tmp_path / "again.csv").read_bytes() == (folder / "predictions.csv").read_bytes()
+    assert rootshift.evaluate(folder, target, gallery=source).map > 0.7
+
+
+def test_the_onnx_file_agrees(method, adapted, taught, target, tmp_path):
+    adapted = taught if method == "none" else adapted  # Its head is tested under `refine`.
     outcome = run("export", adapted[0], "--onnx", tmp_path / "model.onnx", "--json")
     if method == "levels":
         outcome.assert_refused("cannot be exported")

@@ -88,10 +88,10 @@ def test_an_unreliable_result_makes_no_claims_and_says_what_to_label(tmp_path):
         )
     assert result.headline.count("%") == 2
 
-    rows = "".join(f"{path},{truth[int(path)]}\n" for path in result.to_label)
+    rows = "".join(f"{row.path},{truth[int(row.path)]}\n" for row in result.to_label)
     (tmp_path / "to_label.csv").write_text(f"path,label\n{rows}")
     measured = rootshift.adapt(*sides, tmp_path, target_labels=tmp_path / "to_label.csv")
-    assert measured.headline.startswith("Measured on 100")
+    assert measured.headline.startswith("Measured on 33")
     assert "Estimated without labels" not in (tmp_path / "report.html").read_text()
 
 

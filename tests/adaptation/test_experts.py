@@ -9,10 +9,10 @@ import torch
 
 import rootshift
 from rootshift.adaptation.experts import ensemble, small_network
-from rootshift.adaptation.training.distortion import distort
 from rootshift.adaptation.refine.expert import Expert, weigh_experts
 from rootshift.adaptation.refine.refinement import refine_jointly
 from rootshift.adaptation.refine.source_fit import fit_source
+from rootshift.adaptation.training.distortion import distort
 from tests.adaptation.blobs import Blobs, accuracy
 from tests.support import glyphs, run, scene
 

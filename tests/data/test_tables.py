@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rootshift import RootshiftError, open_collection
-from rootshift.adaptation.uncertainty.spot_check import read_target_labels
+from rootshift.adaptation.labelling.label_tables import read_target_labels
 from rootshift.data.collection import Collection
 from rootshift.data.items import LostItem
 from rootshift.data.tabular.text_tables import read_text_table
@@ -249,6 +249,7 @@ def test_our_own_tables_hold_no_formula_and_read_back_with_any_names(folder, row
     labels = {f"{n}{row}.jpg": label if is_text else "x" for row, (n, label) in enumerate(rows)}
     write_table(folder / "c.csv", ("path", "label"), labels.items())
     target = Collection.of("target", (LostItem(name, "") for name in labels))
-    assert read_target_labels(folder / "c.csv", target, [*labels.values()])[0] == labels
+    answers = read_target_labels(folder / "c.csv", target, [*labels.values()]).answers
+    assert {name: answer.label for name, answer in answers.items()} == labels
     for row in read_csv(folder / "c.csv") if is_text else ():
         assert all(cell[0] not in "=+-@" or cell[1:].isdigit() for cell in row.values())

@@ -7,6 +7,7 @@ import copy
 import json
 from dataclasses import replace
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from unittest import mock
 
 import numpy as np
@@ -54,6 +55,18 @@ def with_descriptors(source, target):
     return model
 
 
+def with_labels(source, target):
+    """A trained model that has learned a new class, and items of no class."""
+    names = ["blue", "amber", "red", "none", "green", "red"] * 3
+    options = {"backbone": tiny_backbone(32), "training": rootshift.Training(steps=5)}
+    with NamedTemporaryFile("w", suffix=".csv") as file:
+        file.write("path,label\n" + "".join(f"{row},{name}\n" for row, name in enumerate(names)))
+        file.flush()
+        return rootshift.adapt(
+            source, target, method="finetune", target_labels=file.name, **options
+        ).model
+
+
 def answers(folder):
     """What the model or index in `folder` says of the saved queries."""
     queries = np.load(folder.parent / "queries.npy")
@@ -89,9 +102,13 @@ def main():
     deep = [np.asarray(image, np.uint16) * 16 for image in source[0]], source[1]
     chosen = rootshift.open_collection(deep, window=(100, 4000), bands=(1,))
     storage.write_model(rootshift.adapt(chosen, chosen, **tiny).model, root / "scaled")
+    (root / "labelled").mkdir()
+    storage.write_model(with_labels(source, target), root / "labelled")
     rootshift.index(source, root / "index", **tiny)
     (root / "index" / ".rootshift-lock").unlink(missing_ok=True)
-    expected = {name: answers(root / name) for name in (*methods, "experts", "scaled", "index")}
+    expected = {
+        folder.name: answers(folder) for folder in sorted(root.iterdir()) if folder.is_dir()
+    }
     (root / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

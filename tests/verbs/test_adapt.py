@@ -21,19 +21,19 @@ def blobs(count, seed, width=6):
 def test_a_filled_in_sample_gives_a_measured_accuracy_and_is_kept(source, target, tiny, tmp_path):
     command = "adapt", source, target, "--out", tmp_path, *tiny, "--json"
     assert run(*command).json["measured"] is None
-    sample, predictions = tmp_path / "to_label.csv", (tmp_path / "predictions.csv").read_bytes()
+    sample = tmp_path / "to_label.csv"
     run(*command, "--target-labels", sample).assert_refused("has no labels yet")
 
     predicted = {row["path"]: row["label"] for row in read_csv(tmp_path / "predictions.csv")}
-    paths = [row["path"] for row in read_csv(sample)]
-    labels = [predicted[path].upper() for path in paths[:15]] + ["other"] * 5 + [""] * 16
-    filled = "path;label\r\n" + "".join(f"{p};{c}\r\n" for p, c in zip(paths, labels, strict=True))
-    sample.write_bytes(filled.encode("utf-8-sig"))
-    measured = run(*command, "--target-labels", sample).json["measured"]["after"]
-    low, high = stats.binomtest(15, 20).proportion_ci(method="wilson")
-    assert measured == {"accuracy": 0.75, "low": low, "high": high, "count": 20}
-    assert sample.read_bytes() == filled.encode("utf-8-sig")
-    assert (tmp_path / "predictions.csv").read_bytes() == predictions
+    rows = read_csv(sample)
+    assert all((row["label"], row["suggestion"]) == ("", predicted[row["path"]]) for row in rows)
+    labels = [row["suggestion"].upper() for row in rows[:18]] + ["other"] * 6 + [""] * 12
+    lines = (f"{row['path']};{label}\r\n" for row, label in zip(rows, labels, strict=True))
+    sample.write_bytes(filled := ("path;label\r\n" + "".join(lines)).encode("utf-8-sig"))
+    measured = run(*command, "--target-labels", sample).json["measured"]["without_labels"]
+    low, high = stats.binomtest(6, 8).proportion_ci(method="wilson")
+    assert measured == pytest.approx({"accuracy": 0.75, "low": low, "high": high, "count": 8})
+    assert sample.read_bytes() == filled
 
 
 def test_bad_sources_are_refused(source, target, tiny, tmp_path):

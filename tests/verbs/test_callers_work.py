@@ -67,18 +67,19 @@ def test_predict_keeps_a_corrected_table_and_no_other(model, source, target, tmp
     assert copy.name in note and "corrected" in copy.read_text()
 
 
-def test_measuring_a_model_never_replaces_it_by_another(source, target, tiny, tmp_path):
+def test_adding_labels_never_changes_a_models_method(source, target, tiny, tmp_path):
     out, labels = tmp_path / "model", tmp_path / "labels.csv"
     trained = "--method", "network", "--steps", 3
     assert run("adapt", source, target, "--out", out, *tiny, *trained).code == 0
-    weights = (out / "weights.safetensors").read_bytes()
     rows = (f"{row['path']},{row['path'].split('/')[0]}" for row in read_csv(out / "to_label.csv"))
     labels.write_text("\n".join(rows))
     measure = "adapt", source, target, "--out", out, *tiny, "--target-labels", labels
     run(*measure).assert_refused("method network, steps 3")
     run(*measure, *trained[:3], 4).assert_refused("method network, steps 3")
-    assert run(*measure, *trained, "--json").json["measured"]["after"]["count"] == 36
-    assert (out / "weights.safetensors").read_bytes() == weights
+    for command in ((*measure, *trained), (*measure[:5], *measure[-2:])):
+        summary = run(*command, "--json").json
+        assert (summary["method"], summary["settings"]["steps"]) == ("network", 3)
+        assert (summary["labels_learned"], summary["measured"]["after"]["count"]) == (36, 12)
 
 
 @pytest.fixture(scope="module")

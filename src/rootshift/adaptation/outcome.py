@@ -5,20 +5,15 @@ from typing import Any
 
 from PIL import Image
 
+from rootshift.adaptation.labelling.measurement import Measurements
+from rootshift.adaptation.labelling.plan import LabelRequest
 from rootshift.adaptation.models.model import Model, Prediction, Predictions
 from rootshift.adaptation.uncertainty.estimate import Estimates
-from rootshift.adaptation.uncertainty.spot_check import MeasuredAccuracy
 from rootshift.aliases import Floats
 from rootshift.data.collection import Skipped
 from rootshift.results import Result
 
 _ABSENT_BELOW = 0.05
-
-
-@dataclass(frozen=True)
-class Measurements:
-    before: MeasuredAccuracy
-    after: MeasuredAccuracy
 
 
 @dataclass(frozen=True)
@@ -60,6 +55,7 @@ class Adaptation(Result):
     source: dict[str, Any]
     target: dict[str, Any]
     estimate: Estimates
+    labels_learned: int
     measured: Measurements | None
     classes: tuple[ClassOutlook, ...]
     changed: int
@@ -70,41 +66,42 @@ class Adaptation(Result):
     predictions: Predictions = field(repr=False)
     changed_examples: tuple[ShownItem, ...] = field(repr=False)
     unfamiliar_examples: tuple[ShownItem, ...] = field(repr=False)
-    to_label: tuple[str, ...] = field(repr=False)
+    to_label: tuple[LabelRequest, ...] = field(repr=False)
     embeddings: Embeddings = field(repr=False)
 
     @property
-    def is_accuracy_known(self) -> bool:
-        return bool(self.measured) or self.estimate.after.reliable
+    def is_estimate_usable(self) -> bool:
+        """The estimate is of the model as it was before it learned from any labels."""
+        return self.estimate.after.reliable and not self.labels_learned
 
     @property
     def headline(self) -> str:
-        if self.is_accuracy_known:
+        if self.labels_learned or self.is_estimate_usable:
             return self.finding
         return (
-            f"{self.finding} To measure it, label the {len(self.to_label)} items in to_label.csv, "
-            "and run again with --target-labels."
+            f"{self.finding} To measure it and improve it, label some items: with rootshift "
+            "label, or in to_label.csv."
         )
 
     @property
     def finding(self) -> str:
-        if not self.is_accuracy_known:
+        if self.labels_learned:
+            unmeasured = "No random item has a label, so the model's accuracy is not measured."
+            found = self.measured.finding if self.measured else unmeasured
+            return f"{found} Labels learned from: {self.labels_learned:,}."
+        before, after = self.estimate.before, self.estimate.after
+        if not after.reliable:
             return (
                 "The new model's accuracy on the target cannot be told without labels: it may be "
-                f"anywhere from {self.estimate.after.low:.0%} to {self.estimate.after.high:.0%}."
+                f"anywhere from {after.low:.0%} to {after.high:.0%}."
             )
-        scores = self.measured or self.estimate
-        basis = (
-            f"Measured on {self.measured.after.count} labelled target items"
-            if self.measured
-            else "Estimated without target labels"
-        )
-        after = f"{scores.after.accuracy:.0%} ({scores.after.low:.0%} to {scores.after.high:.0%})"
+        basis = "Estimated without target labels"
+        figure = f"{after.accuracy:.0%} ({after.low:.0%} to {after.high:.0%})"
         if not self.adapted:
-            return f"{basis}, the source-only model's accuracy is {after}."
+            return f"{basis}, the source-only model's accuracy is {figure}."
         return (
-            f"{basis}, the adapted model's accuracy is {after}. A model fitted to the source "
-            f"alone has {scores.before.accuracy:.0%}."
+            f"{basis}, the adapted model's accuracy is {figure}. A model fitted to the source "
+            f"alone has {before.accuracy:.0%}."
         )
 
     def rows(self) -> list[dict[str, Any]]:

@@ -1,31 +1,46 @@
 """Fitting a model by any method, and saying what it is worth."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rootshift.adaptation.models.model import Decisions, Model, Predictions, decide, embed
+from rootshift.adaptation.labelling.candidates import Candidates
+from rootshift.adaptation.labelling.label_tables import Answer
+from rootshift.adaptation.labelling.lessons import Lesson, Student
+from rootshift.adaptation.labelling.measurement import FEWEST_FOR_A_FIGURE
+from rootshift.adaptation.labelling.plan import LabelRequest, plan_labels
+from rootshift.adaptation.models.model import (
+    LEARNED_DIGITS,
+    Decisions,
+    Model,
+    decide,
+    embed,
+)
 from rootshift.adaptation.outcome import (
     Adaptation,
     ClassOutlook,
     Embeddings,
-    Measurements,
     ShownItem,
 )
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.refine.frozen_methods import refine_problem
 from rootshift.adaptation.refine.refinement import Refinement
-from rootshift.adaptation.uncertainty.estimate import Estimates, class_accuracy, estimate_accuracy
-from rootshift.adaptation.uncertainty.spot_check import MeasuredAccuracy, items_to_label
+from rootshift.adaptation.uncertainty.estimate import (
+    AccuracyEstimate,
+    Estimates,
+    class_accuracy,
+    estimate_accuracy,
+)
 from rootshift.data.classes import listed
 from rootshift.engine.fetching import thumbnails
 
 _PLOTTED_A_SIDE = 300
 _ITEMS_SHOWN = 18
+_ITEMS_TO_LABEL = 100
 
 # A method is also given `refine` on the backbone's features, to start from or to learn from.
 FitMethod = Callable[[Problem, Refinement], Fit]
@@ -33,6 +48,7 @@ FitMethod = Callable[[Problem, Refinement], Fit]
 
 @dataclass(frozen=True)
 class CheckedFit:
+    frozen: Refinement
     fit: Fit
     before: Tensor  # [target items], the class indices of the model that it is compared with
     after: Decisions
@@ -51,23 +67,49 @@ def fit_and_estimate(
     after = decide(fit.head, target, "target").class_indices
     estimates = Estimates(*(estimate_accuracy(found, fit.reference) for found in (before, after)))
     fit.head.calibrate(target, estimates.after)
-    return CheckedFit(fit, before, decide(fit.head, target, "target"), estimates)
+    return CheckedFit(frozen, fit, before, decide(fit.head, target, "target"), estimates)
+
+
+def student_for(problem: Problem, checked: CheckedFit, *, with_experts: bool) -> Student:
+    candidates = Candidates.of(problem, checked.frozen, checked.fit, with_experts=with_experts)
+    return Student(candidates, problem.source.collection.classes, checked.before)
+
+
+def answers_by_row(
+    problem: Problem, answers: Mapping[str, Answer], plan: Sequence[LabelRequest]
+) -> dict[int, Answer]:
+    """In a table without purposes, every item is taken as random but those that the plan chose."""
+    rows = {item.name: row for row, item in enumerate(problem.target.collection.items)}
+    planned = {request.path: request.purpose for request in plan}
+    return {
+        rows[name]: Answer(label, purpose or planned.get(name, "measure"))
+        for name, (label, purpose) in answers.items()
+        if name in rows
+    }
 
 
 def adapt_with(
     method: str,
-    fit_method: FitMethod,
     problem: Problem,
+    checked: CheckedFit,
     *,
-    target_labels: Mapping[str, str],
+    answers: Mapping[str, Answer],
+    with_experts: bool,
     settings: dict[str, Any],
     notes: Sequence[str],
 ) -> Adaptation:
-    """`target_labels` only score the result."""
-    checked = fit_and_estimate(problem, fit_method)
-    fit, source = checked.fit, problem.source.collection
+    """The model learns from the user's `answers`, if any has a label."""
+    plan = plan_labels(problem, checked.fit, _ITEMS_TO_LABEL)
+    by_row, source, lesson = answers_by_row(problem, answers, plan), problem.source.collection, None
+    if any(answer.label for answer in by_row.values()):
+        student = student_for(problem, checked, with_experts=with_experts)
+        lesson = student.learn(by_row)
+        checked, notes = _after_lesson(checked, student, lesson), [*notes, *lesson.notes]
+    fit, classes = checked.fit, lesson.classes if lesson else source.classes
+    labelled = lesson.rows if lesson else ()
+    learned = frozenset(problem.target.digests[row][:LEARNED_DIGITS] for row in labelled)
     width = fit.features[1].shape[1]
-    model = Model(method, source.classes, width, fit.extractor, fit.head, problem.scales)
+    model = Model(method, classes, width, fit.extractor, fit.head, problem.scales, learned)
     as_given = np.argsort(problem.target.positions)
     target = problem.target.collection.select(as_given)
     predictions = model.predictions(target, Decisions(*(part[as_given] for part in checked.after)))
@@ -93,8 +135,9 @@ def adapt_with(
         source={"name": source.name, "count": len(source)},
         target={"name": target.name, "count": len(target)},
         estimate=checked.estimates,
-        measured=_measure(predictions, before, target_labels),
-        classes=_outlooks(problem, checked),
+        labels_learned=len(labelled),
+        measured=lesson.measured if lesson else None,
+        classes=_outlooks(problem, checked, classes, is_estimated=not lesson),
         changed=len(changed),
         unfamiliar=len(unfamiliar),
         skipped=(*source.skipped, *target.skipped),
@@ -108,30 +151,31 @@ def adapt_with(
         predictions=predictions,
         changed_examples=shown(changed),
         unfamiliar_examples=shown(unfamiliar),
-        to_label=items_to_label(problem.target.collection, seed=problem.seed),
+        to_label=plan,
         embeddings=_embeddings(problem, fit),
     )
 
 
-def _measure(
-    predictions: Predictions, before: list[str], labels: Mapping[str, str]
-) -> Measurements | None:
-    labelled = [
-        (was, now.label, labels[now.path])
-        for was, now in zip(before, predictions.predictions, strict=True)
-        if now.path in labels
-    ]
-    if not labelled:
-        return None
-    old, new, truth = zip(*labelled, strict=True)
-    return Measurements(MeasuredAccuracy.of(old, truth), MeasuredAccuracy.of(new, truth))
+def _after_lesson(checked: CheckedFit, student: Student, lesson: Lesson) -> CheckedFit:
+    fit = student.candidates.corrected(lesson.correction, len(lesson.classes))
+    estimate = checked.estimates.after
+    if lesson.measured and (found := lesson.measured.after).count >= FEWEST_FOR_A_FIGURE:
+        # Laplace's rule, so that a sample without errors does not make every answer certain.
+        accuracy = (found.accuracy * found.count + 1) / (found.count + 2)
+        estimate = AccuracyEstimate(accuracy, found.low, found.high, reliable=True)
+    fit.head.calibrate(fit.features[1], estimate)
+    after = decide(fit.head, fit.features[1], "target")
+    mix = after.class_indices.bincount(minlength=len(lesson.classes)) / len(after.class_indices)
+    return replace(checked, fit=replace(fit, class_mix=mix), after=after)
 
 
-def _outlooks(problem: Problem, checked: CheckedFit) -> tuple[ClassOutlook, ...]:
-    classes, fit = problem.source.collection.classes, checked.fit
-    shares = problem.source.labels.bincount() / len(problem.source), fit.class_mix
+def _outlooks(
+    problem: Problem, checked: CheckedFit, classes: Sequence[str], *, is_estimated: bool
+) -> tuple[ClassOutlook, ...]:
+    counts, fit = problem.source.labels.bincount(minlength=len(classes)), checked.fit
+    shares = counts / len(problem.source), fit.class_mix
     accuracies = [None] * len(classes)
-    if checked.estimates.after.reliable:
+    if is_estimated and checked.estimates.after.reliable:
         estimated = class_accuracy(checked.after.class_indices, fit.reference)
         accuracies = estimated.nan_to_num().tolist()
     rows = zip(classes, *(side.tolist() for side in shares), accuracies, strict=True)

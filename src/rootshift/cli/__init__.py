@@ -7,7 +7,13 @@ from typing import Annotated
 import typer
 
 import rootshift
-from rootshift.cli import adapt_commands, explain_command, search_commands, utility_commands
+from rootshift.cli import (
+    adapt_commands,
+    explain_command,
+    search_commands,
+    server_commands,
+    utility_commands,
+)
 from rootshift.cli.printing import warn
 
 BAD_INPUT = 2
@@ -23,10 +29,12 @@ for command in (
     utility_commands.demo,
     explain_command.explain,
     adapt_commands.adapt,
+    server_commands.label,
     adapt_commands.predict,
     adapt_commands.evaluate,
     search_commands.index,
     search_commands.search,
+    server_commands.serve,
     adapt_commands.sweep,
     utility_commands.render,
     utility_commands.export,

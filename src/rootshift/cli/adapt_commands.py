@@ -22,7 +22,7 @@ def adapt(
         defaults.Method, Option(help="How to adapt. none fits to the source alone.")
     ] = defaults.METHOD,
     target_labels: Annotated[
-        Path | None, Option(help="A filled-in to_label.csv, to measure the accuracy.")
+        Path | None, Option(help="A filled-in to_label.csv, to learn from and to measure with.")
     ] = None,
     backbone: Annotated[
         str | None,
@@ -116,6 +116,9 @@ def evaluate(
     opener: Opener,
     model: options.Model,
     labelled: Annotated[str, Argument(help=f"Items with labels: {options.COLLECTION}.")],
+    target_labels: Annotated[
+        Path | None, Option(help="A filled-in to_label.csv, in place of the items' own labels.")
+    ] = None,
     gallery: Annotated[str | None, Option(help="Also score how each item ranks this.")] = None,
     html: options.Html = None,
     side: options.Side = "target",
@@ -129,6 +132,7 @@ def evaluate(
     evaluation = rootshift.evaluate(
         model,
         opener.open(labelled, up, is_target=True),
+        target_labels=target_labels,
         gallery=None if gallery is None else opener.open(gallery, gallery_up),
         html=html,
         side=side,

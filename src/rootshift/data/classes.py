@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,14 +86,25 @@ class ClassMatch:
         return [f"{finding}: {listed(names)}." for finding, names in findings.items() if names]
 
 
-def match_classes(names: Iterable[str], known: Sequence[str]) -> ClassMatch:
-    """Match exactly, or else apart from case and a number's spelling where only one class fits."""
+def folded(name: str) -> str:
+    return _normalised(label_text(name) or "").casefold()
+
+
+def class_key(name: str) -> str:
+    """The same for `Golden Delicious`, `golden_delicious` and `Golden-Delicious`."""
+    return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", folded(name))
+
+
+def match_classes(
+    names: Iterable[str], known: Sequence[str], *, key: Callable[[str], str] = class_key
+) -> ClassMatch:
+    """Match exactly, or else by `key` where only one class fits."""
     spellings: dict[str, list[str]] = {}
     for name in known:
-        spellings.setdefault(folded(name), []).append(name)
+        spellings.setdefault(key(name), []).append(name)
     known_as, unknown = {}, []
     for name in names:
-        candidates = spellings.get(folded(name), [])
+        candidates = spellings.get(key(name), [])
         if name in candidates:
             known_as[name] = name
         elif len(candidates) == 1:
@@ -114,10 +125,6 @@ def spelling_notes(classes: Sequence[str], collection: str) -> list[str]:
 def listed(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def folded(name: str) -> str:
-    return _normalised(label_text(name) or "").casefold()
 
 
 def _normalised(name: str) -> str:

@@ -39,6 +39,8 @@ class Collection:
     # The other columns of its table, such as a camera or a date. Each has a value for each item.
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     scale: PixelScale = NO_SCALE  # The user's choice, until `with_scales` has filled it in.
+    # The arguments of `open_collection` that give it again, as JSON values, if it is a whole path.
+    origin: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, name: str, items: Iterable[Item], **fields: Any) -> Self:
@@ -79,6 +81,7 @@ class Collection:
             items=tuple(self.items[row] for row in rows),
             labels=tuple(self.labels[row] for row in rows),
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
+            origin=None,
         )
 
     def sample(self, count: int, *, seed: int) -> Self:
@@ -95,7 +98,7 @@ class Collection:
         paths = {item.name.rpartition("/")[0] for item in self.items}
         folders = {folder for path in paths for folder in path.split("/")}
         labels, notes = class_names(cells, folders=folders)
-        labelled = replace(self, labels=labels, ambiguity=self._two_labels(labels))
+        labelled = replace(self, labels=labels, ambiguity=self._two_labels(labels), origin=None)
         return labelled.noting(*(f"{self.name}: {note}" for note in notes))
 
     def without_labels(self) -> Self:

@@ -1,9 +1,11 @@
 """What the user may say about a collection, where its files leave room for doubt."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rootshift import defaults
 from rootshift.cache import Cache
@@ -35,6 +37,16 @@ class OpenOptions:
             raise RootshiftError(f"a window is a low value and a higher one, not {window}")
         if bands is not None and not (len(bands) in (1, 3) and min(bands) >= 1):
             raise RootshiftError(f"give one band or three, counted from 1, not {bands}")
+
+    def as_json(self) -> dict[str, Any]:
+        """As arguments of `open_collection` that hold in any working folder."""
+        return {
+            **{name: getattr(self, name) for name in ("up", "path_column", "label_column")},
+            "image_root": self.image_root and os.path.abspath(self.image_root),
+            "window": None if self.window is None else [*map(float, self.window)],
+            "bands": self.scale.bands,
+            "frame_rate": float(self.frame_rate),
+        }
 
     @property
     def scale(self) -> PixelScale:

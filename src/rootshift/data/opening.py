@@ -71,10 +71,14 @@ def open_collection(
     )
     collection = _open(data, name, options)
     if window is not None or bands is not None:
-        collection = replace(collection, scale=options.scale)
+        collection = replace(collection, scale=options.scale, origin=None)
     if isinstance(data, Collection):
         return collection
     collection = with_frames(collection, frame_rate)
+    if isinstance(data, str | os.PathLike):
+        collection = replace(
+            collection, origin={"data": os.path.abspath(data), **options.as_json()}
+        )
     return collection.noting(*spelling_notes(collection.classes, collection.name))
 
 

@@ -28,6 +28,11 @@ class Runtime:
         return cls(chosen, torch.bfloat16 if _has_fast_bfloat16(chosen) else torch.float32)
 
     @property
+    def is_thread_safe(self) -> bool:
+        """Apple's MPS crashes when several threads call it."""
+        return self.device.type != "mps"
+
+    @property
     def is_cpu(self) -> bool:
         return self.device.type == "cpu"
 

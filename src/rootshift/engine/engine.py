@@ -62,7 +62,7 @@ class Engine:
         if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE:
             cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime.dtype)
         on_ray = partial(BatchRunner, extractor, self.runtime)
-        compute = partial(self.map, on_ray if self._ray else partial(self._runner, extractor))
+        compute = partial(self.map, on_ray if self._ray else partial(self.runner, extractor))
         domain = extract(collection, compute, batch_size(extractor, self.runtime), cache)
         self.cache.keep_to_limit()
         return domain
@@ -70,7 +70,7 @@ class Engine:
     def encode(self, images: Pixels, extractor: Extractor) -> Floats:
         """Features of `[items, views, H, W, 3]` that are in memory, without the cache."""
         batches = np.array_split(images, -(-len(images) // batch_size(extractor, self.runtime)))
-        return np.concatenate(list(self._map_here(self._runner(extractor).encode, batches)))
+        return np.concatenate(list(self._map_here(self.runner(extractor).encode, batches)))
 
     def map(
         self, make_work: Callable[[], Callable[[Task], Made]], tasks: Iterable[Task]
@@ -106,15 +106,14 @@ class Engine:
             self._fingerprints[extractor] = extractor.fingerprint()
         return self._fingerprints[extractor]
 
-    def _runner(self, extractor: Extractor) -> BatchRunner:
+    def runner(self, extractor: Extractor) -> BatchRunner:
+        """What computes a batch of items, without the cache."""
         if extractor not in self._runners:
             self._runners[extractor] = BatchRunner(extractor, self.runtime)
         return self._runners[extractor]
 
     def _map_here(self, work: Callable[[Task], Made], tasks: Iterable[Task]) -> Iterator[Made]:
-        # Apple's MPS crashes when several threads call it.
-        is_thread_safe = self.runtime.device.type != "mps"
-        return map_on_threads(work, tasks) if is_thread_safe else map(work, tasks)
+        return map_on_threads(work, tasks) if self.runtime.is_thread_safe else map(work, tasks)
 
 
 def file_state(file: Path) -> Hashable:

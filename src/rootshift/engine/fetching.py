@@ -62,7 +62,7 @@ def for_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
 
 
 def thumbnails(
-    items: Sequence[Item | None], preprocessing: Preprocessing | None
+    items: Sequence[Item | None], preprocessing: Preprocessing | None, *, side: int = _THUMBNAIL
 ) -> list[Image.Image | None]:
     """None for an item that has no picture, or no longer has one."""
 
@@ -70,7 +70,7 @@ def thumbnails(
         if preprocessing is None or isinstance(item, FeatureRow):
             return None
         try:
-            return fitted(item.picture(preprocessing), _THUMBNAIL)
+            return fitted(item.picture(preprocessing), side)
         except UnreadableItem:
             return None
 

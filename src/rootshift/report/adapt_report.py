@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from rootshift.adaptation.labelling.label_tables import write_requests
 from rootshift.adaptation.outcome import Adaptation
-from rootshift.data.tabular.writing import write_table
 from rootshift.report.figures import embedding_plot
 from rootshift.report.pages import write_page
 from rootshift.report.predictions import write_predictions
@@ -15,8 +15,7 @@ TO_LABEL = "to_label.csv"
 def write_adaptation(adaptation: Adaptation, folder: Path, *, command: str) -> None:
     (folder / "summary.json").write_text(json.dumps(adaptation.summary(), indent=1))
     write_predictions(adaptation.predictions, folder / "predictions.csv")
-    # No prediction stands beside the blank, as it would sway whoever labels.
-    write_table(folder / TO_LABEL, ("path", "label"), ((path, "") for path in adaptation.to_label))
+    write_requests(folder / TO_LABEL, adaptation.to_label)
     plot = embedding_plot(adaptation.embeddings)
     page = folder / "report.html"
     write_page("adaptation.html", page, result=adaptation, command=command, embedding=plot)

@@ -1,20 +1,16 @@
 """The files of `search`, `evaluate` and `sweep`."""
 
-from dataclasses import astuple, fields, replace
+from dataclasses import astuple, fields
 from pathlib import Path
 
 from rootshift.adaptation.models.model import Model
-from rootshift.cache import Cache
 from rootshift.data.collection import Collection
-from rootshift.data.items import NO_SCALE, ImageItem
-from rootshift.data.open_options import OpenOptions
-from rootshift.data.sources.paths import reopen_items
 from rootshift.data.tabular.writing import write_table
 from rootshift.engine.fetching import thumbnails
 from rootshift.report.figures import precision_recall_plot, sensitivity_plot
 from rootshift.report.pages import write_page
 from rootshift.retrieval.evaluation import Evaluation
-from rootshift.retrieval.index import Search
+from rootshift.retrieval.index import Search, gallery_items
 from rootshift.retrieval.sweep import Sweep, Trial
 
 _MOST_PICTURES = 2000
@@ -23,9 +19,7 @@ _MOST_PICTURES = 2000
 def write_search(search: Search, queries: Collection, model: Model, file: Path) -> None:
     shown = search.results[: max(1, _MOST_PICTURES // (len(search.results[0].matches) + 1))]
     entries = list({match.entry for found in shown for match in found.matches})
-    cache, scale = Cache(), model.scales.get("source", NO_SCALE)
-    reopened = reopen_items((e.location, OpenOptions(up=e.up, cache=cache)) for e in entries)
-    matches = [replace(i, scale=scale) if isinstance(i, ImageItem) else i for i in reopened]
+    matches = gallery_items(entries, model)
     write_page(
         "search.html",
         file,

@@ -4,9 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from rootshift.adaptation.models.model import Model, decide, embed
+import numpy as np
+
+from rootshift.adaptation.labelling.measurement import MeasuredAccuracy
+from rootshift.adaptation.models.model import LEARNED_DIGITS, Model, decide, embed
 from rootshift.adaptation.problem import require_classes
-from rootshift.adaptation.uncertainty.spot_check import MeasuredAccuracy
 from rootshift.aliases import Side
 from rootshift.data.classes import listed, match_classes
 from rootshift.data.collection import Collection, Skipped
@@ -71,8 +73,17 @@ def evaluate_model(
         gallery = gallery.only_labelled()
         require_classes(gallery)  # With one class, every ranking is perfect.
     domain = model.read(labelled, side, engine)
+    unseen = np.flatnonzero([d[:LEARNED_DIGITS] not in model.learned for d in domain.digests])
+    notes = [*domain.collection.notes, *match.notes(labelled.name, "the model")]
+    if not len(unseen):
+        raise RootshiftError(
+            f"{labelled.name}: the model learned from the labels of all these items, so they "
+            "cannot test it; its own report.html has the measured accuracy"
+        )
+    if seen := len(domain) - len(unseen):
+        notes.append(f"Left out {seen:,} items whose labels the model learned from.")
+        domain = domain.select(unseen)
     labelled, features = domain.collection, domain.features
-    notes = [*labelled.notes, *match.notes(labelled.name, "the model")]
     indices = decide(model.head, features, side).class_indices.tolist() if match.known_as else []
     predicted = [model.classes[index] for index in indices]
     pairs = [

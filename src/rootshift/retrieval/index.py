@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,11 @@ from torch import Tensor, nn
 
 from rootshift.adaptation.models.model import Model, embed
 from rootshift.adaptation.models.storage import load_model, write_model
+from rootshift.cache import Cache
 from rootshift.data.collection import Collection, Skipped
+from rootshift.data.items import NO_SCALE, ImageItem, Item
+from rootshift.data.open_options import OpenOptions
+from rootshift.data.sources.paths import reopen_items
 from rootshift.defaults import UpAxis
 from rootshift.errors import RootshiftError
 from rootshift.outputs import read_description
@@ -40,6 +45,7 @@ class Match:
     label: str | None
     distance: float
     entry: Entry = field(repr=False)
+    key: int = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,13 @@ class Indexing(Result):
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"count": self.count, "added": self.added, "removed": self.removed}]
+
+
+def gallery_items(entries: Sequence[Entry], model: Model) -> list[Item | None]:
+    """The entries' items, to show them. None for one that has gone."""
+    cache, scale = Cache(), model.scales.get("source", NO_SCALE)
+    reopened = reopen_items((e.location, OpenOptions(up=e.up, cache=cache)) for e in entries)
+    return [replace(i, scale=scale) if isinstance(i, ImageItem) else i for i in reopened]
 
 
 class Index:
@@ -167,11 +180,19 @@ class Index:
             queries.items, *self.store.search(embedding, k), strict=True
         ):
             matches = tuple(
-                Match(entry.path, entry.label, distance, entry)
-                for entry, distance in zip(map(self._entry, keys), distances.tolist(), strict=True)
+                Match(entry.path, entry.label, distance, entry, key)
+                for entry, distance, key in zip(
+                    map(self._entry, keys), distances.tolist(), keys.tolist(), strict=True
+                )
             )
             results.append(QueryResult(item.name, matches))
         return Search(tuple(results), queries.skipped, queries.notes)
+
+    def item_at(self, key: str) -> Item | None:
+        """None if no entry has this key, or its file has gone."""
+        if not (re.fullmatch("[0-9]{1,12}", key) and any(self._lines[int(key) : int(key) + 1])):
+            return None
+        return gallery_items([self._entry(int(key))], self.model)[0]
 
     def _entry(self, key: int) -> Entry:
         path, label, location, up = json.loads(self._lines[key])

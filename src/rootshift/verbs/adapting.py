@@ -1,32 +1,25 @@
 """`adapt` and `sweep`."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from rootshift import defaults
-from rootshift.adaptation.experts.ensemble import fit_experts
-from rootshift.adaptation.levels.fusion import fit_levels
+from rootshift.adaptation.labelling.label_tables import LabelTable, read_target_labels
 from rootshift.adaptation.levels.levels_settings import Levels
 from rootshift.adaptation.models.storage import write_model
 from rootshift.adaptation.outcome import Adaptation
-from rootshift.adaptation.pipeline import FitMethod, adapt_with
-from rootshift.adaptation.problem import Fit, Problem, require_classes
-from rootshift.adaptation.refine.frozen_methods import fit_refined, fit_source_only
-from rootshift.adaptation.refine.refinement import Refinement
-from rootshift.adaptation.training.finetune import fit_finetune
-from rootshift.adaptation.training.network import fit_network, read_for_network
+from rootshift.adaptation.pipeline import adapt_with
+from rootshift.adaptation.problem import Problem, require_classes
+from rootshift.adaptation.training.network import read_for_network
 from rootshift.adaptation.training.schedules import is_untrained
 from rootshift.adaptation.training.training_settings import WEIGHT_NAMES, Training
-from rootshift.adaptation.uncertainty.spot_check import read_target_labels
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.defaults import Method
-from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.engine.engine import Engine
 from rootshift.engine.scaling import with_scales
-from rootshift.errors import RootshiftError, check_at_least, check_choice
+from rootshift.errors import RootshiftError, check_at_least
 from rootshift.isolation import isolated
 from rootshift.report.adapt_report import TO_LABEL, write_adaptation
 from rootshift.report.retrieval_report import write_sweep
@@ -38,7 +31,7 @@ from rootshift.verbs.arguments import (
     folder_if_given,
     python_call,
 )
-from rootshift.verbs.run_settings import check_same_model, describe_settings
+from rootshift.verbs.recipe import Origins, Recipe
 
 
 @isolated
@@ -59,7 +52,7 @@ def adapt(
     seed: int = defaults.SEED,
     command: str | None = None,
 ) -> Adaptation:
-    """Fit a model that works on the target, without using the target's labels.
+    """Fit a model that works on the target, without the target's own labels.
 
     Args:
         source: The labelled images, shapes or features: anything that `open_collection` takes.
@@ -68,7 +61,8 @@ def adapt(
         method: `refine`, `none` (the source alone), `finetune`, `network` or `levels`.
         backbone: One network, used alone. By default it is dinov2-small, and `refine` adds
             other experts where that does not see the same classes on both sides.
-        target_labels: A filled-in `to_label.csv`. It only measures the accuracy.
+        target_labels: A filled-in `to_label.csv`. The model learns from it, and is measured on
+            its random items. A model that is in `out` keeps its method and settings.
         training: Settings of the `network` and `finetune` methods.
         levels, domain_backbone: Settings of the `levels` method.
         device, ray, engine: Where to compute. See `Engine`.
@@ -80,50 +74,46 @@ def adapt(
         >>> adapted.headline, adapted.estimate.after.reliable
     """
     command = command or python_call(adapt, locals())
-    check_choice("method", method, Method)
-    check_at_least(0, seed=seed)
+    recipe = Recipe(
+        method, backbone, training or Training(), levels or Levels(), domain_backbone, seed
+    )
     if training and method not in ("network", "finetune"):
         raise RootshiftError(f"training settings are for network and finetune, not for {method}")
     if levels and method != "levels":
         raise RootshiftError(f"settings of the levels method do not apply to {method}")
-    source, target = _open_sides(source, target)
-    settings = describe_settings(backbone, training, levels, domain_backbone, seed)
-    labels, notes = dict[str, str](), list[str]()
+    if target_labels is not None and out is not None:
+        recipe = recipe.as_saved_in(Path(out))
+    engine = engine_for(engine, device, ray)
+    return follow_recipe(recipe, source, target, out, target_labels, engine, command=command)
+
+
+def follow_recipe(
+    recipe: Recipe,
+    source: CollectionLike,
+    target: CollectionLike,
+    out: PathLike | None,
+    target_labels: PathLike | None,
+    engine: Engine,
+    *,
+    command: str,
+) -> Adaptation:
+    source, target, origins = open_sides(source, target)
+    labels = LabelTable({}, [])
     if target_labels is not None:
-        labels, notes = read_target_labels(Path(target_labels), target, source.classes)
-        if out is not None:
-            check_same_model(Path(out), method, settings)
-    engine, training = engine_for(engine, device, ray), training or Training()
-
-    def fit_with_levels(problem: Problem, frozen: Refinement) -> Fit:
-        problem.require_encoder("levels")
-        domain = engine.encoder(domain_backbone, size=IMAGE_SIZE, seed=seed)
-        return fit_levels(problem, frozen, levels or Levels(), domain)
-
-    are_images = not any(side.holds_shapes or side.holds_features for side in (source, target))
-    default = fit_experts if backbone is None and are_images else fit_refined
-    methods: dict[Method, FitMethod] = {
-        "none": fit_source_only,
-        "refine": default,
-        "network": partial(fit_network, training=training),
-        "finetune": partial(fit_finetune, training=training, with_experts=default is fit_experts),
-        "levels": fit_with_levels,
-    }
+        labels = read_target_labels(Path(target_labels), target, source.classes)
     with folder_if_given(out, "model", keep_edits=(TO_LABEL,)) as folder:
-        chosen = defaults.BACKBONE if backbone is None else backbone
-        encoder = encoder_for(chosen, engine, source, target, seed=seed)
-        if method == "network":
-            problem = read_for_network(source, target, encoder, engine, seed, training)
-        elif is_untrained(encoder):
-            raise RootshiftError("lenet is not pretrained; use it with the network method")
-        else:
-            problem = Problem.read(source, target, encoder, engine, seed)
         adaptation = adapt_with(
-            method, methods[method], problem, target_labels=labels, settings=settings, notes=notes
+            recipe.method,
+            *recipe.fit(source, target, engine),
+            answers=labels.answers,
+            with_experts=recipe.has_experts(source, target),
+            settings=recipe.settings(),
+            notes=labels.notes,
         )
         if folder:
             write_model(adaptation.model, folder)
             write_adaptation(adaptation, folder, command=command)
+            recipe.write(folder, origins)
     return adaptation
 
 
@@ -172,7 +162,7 @@ def sweep(
             f"{queries.name}: a sweep needs labelled queries; give them as queries"
         )
     queries = queries.only_labelled()
-    source, target = _open_sides(source, target)
+    source, target, _ = open_sides(source, target)
     engine = engine_for(engine, device)
     with folder_if_given(out, "sweep") as folder:
         encoder = encoder_for(backbone, engine, source, target, seed=seed)
@@ -199,7 +189,11 @@ def sweep(
     return result
 
 
-def _open_sides(source: CollectionLike, target: CollectionLike) -> tuple[Collection, Collection]:
-    source = open_collection(source, name="the source").only_labelled()
-    require_classes(source)
-    return source, open_collection(target, name="the target").without_labels()
+def open_sides(
+    source: CollectionLike, target: CollectionLike
+) -> tuple[Collection, Collection, Origins]:
+    source = open_collection(source, name="the source")
+    labelled = source.only_labelled()
+    require_classes(labelled)
+    target = open_collection(target, name="the target")
+    return labelled, target.without_labels(), {"source": source.origin, "target": target.origin}

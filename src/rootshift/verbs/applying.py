@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rootshift import defaults
+from rootshift.adaptation.labelling.label_tables import random_items
 from rootshift.adaptation.models.export import Export, export_onnx
 from rootshift.adaptation.models.model import Predictions
 from rootshift.aliases import Side
@@ -69,6 +70,7 @@ def evaluate(
     model: ModelLike,
     labelled: CollectionLike,
     *,
+    target_labels: PathLike | None = None,
     gallery: CollectionLike | None = None,
     html: PathLike | None = None,
     side: Side = "target",
@@ -81,6 +83,8 @@ def evaluate(
     Args:
         model: A `Model`, or a folder that `adapt` wrote.
         labelled: The items. Their classes are matched to the model's by name.
+        target_labels: A filled-in `to_label.csv`, in place of the items' own labels. Only its
+            random items are scored, and the model does not learn from them.
         gallery: Labelled items for each one to rank, which gives MAP and First Tier.
         html: A file for a page with the table of classes and the precision-recall plot.
         side: Which collection the items are like, `source` or `target`.
@@ -92,6 +96,8 @@ def evaluate(
     check_choice("side", side, Side)
     engine = engine_for(engine, device, ray)
     model, labelled = as_model(model, engine), open_collection(labelled, name="the labelled items")
+    if target_labels is not None:
+        labelled = random_items(Path(target_labels), labelled, model.classes)
     gallery = None if gallery is None else open_collection(gallery, name="the gallery")
     with file_if_given(html, PAGE_SIGNATURE) as file:
         evaluation = evaluate_model(model, labelled, gallery, engine, side=side)

@@ -12,6 +12,8 @@ def migrate(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         _to_format_3(description, tensors)
     if description["format"] < 4:
         _to_format_4(description)
+    if description["format"] < 5:
+        description["learned"] = []
 
 
 def _to_format_3(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:

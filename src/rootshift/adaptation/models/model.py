@@ -21,6 +21,7 @@ from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError
 from rootshift.results import Result
 
+LEARNED_DIGITS = 16
 _ROWS_AT_ONCE = 1024
 
 
@@ -69,6 +70,8 @@ class Model:
     extractor: Extractor | None = field(repr=False)  # None if fitted on the user's own features.
     head: Head = field(repr=False)
     scales: Mapping[Side, PixelScale] = field(default_factory=dict, repr=False)
+    # The start of each hash of a target item whose label it learned, which cannot test it.
+    learned: frozenset[str] = field(default=frozenset(), repr=False)
 
     @property
     def preprocessing(self) -> Preprocessing | None:

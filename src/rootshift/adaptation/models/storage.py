@@ -12,14 +12,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from rootshift.adaptation.levels.levels_head import LevelsHead
+from rootshift.adaptation.labelling.labelled_head import MEMBER_KINDS, LabelledHead
 from rootshift.adaptation.levels.patches import LevelFeatures, shared_size_for
 from rootshift.adaptation.models.head import Head
 from rootshift.adaptation.models.memory_head import MemoryHead
 from rootshift.adaptation.models.migrations import migrate
 from rootshift.adaptation.models.model import Model, PlainHead
-from rootshift.adaptation.refine.feature_head import FeatureHead
-from rootshift.adaptation.training.network_head import NetworkHead
 from rootshift.data.geometry.render_settings import RenderSettings
 from rootshift.data.pixels.scale import PixelScale, Window
 from rootshift.data.preprocessing import Preprocessing
@@ -38,9 +36,8 @@ WEIGHTS = "weights.safetensors"
 _HEADS: dict[str, type[Head]] = {
     "plain": PlainHead,
     "features": MemoryHead,
-    "experts": FeatureHead,
-    "network": NetworkHead,
-    "levels": LevelsHead,
+    **MEMBER_KINDS,
+    "labelled": LabelledHead,
 }
 _PROBE = "probe"
 
@@ -63,6 +60,7 @@ def write_model(model: Model, folder: Path) -> None:
         "feature_width": model.feature_width,
         "encoders": [asdict(encoder.spec) for encoder in _encoders(model.extractor)],
         "scales": {side: asdict(scale) for side, scale in model.scales.items()},
+        "learned": sorted(model.learned),
         "levels": levels,
         "parts": _describe_parts(model.extractor),
         "head": {"kind": kind, "settings": model.head.settings()},
@@ -123,8 +121,8 @@ def _restore(
         raise RootshiftError("`module` does not compute what the saved one did")
     classes = tuple(description["classes"])
     scales = {side: _scale(**saved) for side, saved in description["scales"].items()}
-    width = description["feature_width"]
-    return Model(description["method"], classes, width, extractor, head, scales)
+    width, learned = description["feature_width"], frozenset(description["learned"])
+    return Model(description["method"], classes, width, extractor, head, scales, learned)
 
 
 def _scale(window: dict[str, Any] | None, bands: list[int] | None) -> PixelScale:
@@ -142,6 +140,7 @@ def _restore_parts(saved: dict[str, Any], encoders: list[Encoder]) -> Concatenat
     preprocessing, remaining = _preprocessing(saved["preprocessing"]), encoders.copy()
     makers: dict[str, Callable[[], Extractor]] = {
         "backbone": lambda: remaining.pop(0),
+        "trained": lambda: remaining.pop(0),
         "textures": lambda: Textures(preprocessing, remaining.pop(0)),
         "gradients": lambda: GradientHistograms(preprocessing),
         "small_network": lambda: SmallNetworkFeatures(preprocessing, remaining.pop(0)),

@@ -27,6 +27,13 @@ def file_item(name: str, file: File, options: OpenOptions, *, path: str | None =
     return _VideoFile(name, file) if suffix in VIDEO_SUFFIXES else ImageFile(name, file)
 
 
+def single_item(name: str, file: File, options: OpenOptions) -> Item:
+    item = file_item(name, file, options)
+    if type(item) is _VideoFile:
+        raise UnreadableItem(f"{name}: is a video; give one image or shape")
+    return item
+
+
 def with_frames(collection: Collection, rate: float) -> Collection:
     """Each video gives way to its frames, which get its label and its columns."""
     videos = [item for item in collection.items if type(item) is _VideoFile]

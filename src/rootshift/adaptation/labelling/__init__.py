@@ -1,0 +1,1 @@
+"""A few target labels: which to ask for, how a model learns from them, and what they measure."""

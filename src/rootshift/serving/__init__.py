@@ -1,0 +1,1 @@
+"""The local web server behind `label` and `serve`."""
