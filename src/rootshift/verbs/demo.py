@@ -79,18 +79,22 @@ def demo(
     queries = [min(folder.iterdir()) for folder in sorted(photographed.iterdir())]
     record("search", search(out / "index", queries, html=out / "search.html", **on_device))
 
-    # Small networks and short runs: these show the methods at work, not at their best.
-    small, short = Backbone("resnet18", size=64), Training(steps=200, batch_size=16)
-    others: dict[defaults.Method, dict[str, Any]] = {
-        "network": {"backbone": "lenet", "training": short},
-        "finetune": {"backbone": small, "training": Training(steps=30)},
-        "levels": {"backbone": small},
+    # A small backbone and short runs: these show what each method adds to `none`, not its best.
+    small, short = Backbone("resnet18", size=64), Training(steps=300, batch_size=32)
+    trainings: dict[defaults.Method, Training | None] = {
+        "none": None,
+        "network": short,
+        "finetune": Training(steps=100),
+        "levels": None,
     }
-    for method, options in others.items():
-        adapted = adapt(clean, photographed, method=method, **options, **seeded)
-        record(f"adapt --method {method}", evaluate(adapted.model, photographed, **on_device))
-    swept: dict[str, Any] = {"vary": ["nuclear"], "values": [0, 0.01], **others["network"]}
-    record("sweep", sweep(clean, photographed, out / "sweep", **swept, **seeded))
+    for method, training in trainings.items():
+        options: dict[str, Any] = {"method": method, "backbone": small, "training": training}
+        found = evaluate(
+            adapt(clean, photographed, **options, **seeded).model, photographed, **on_device
+        )
+        record(f"adapt --backbone resnet18 --size 64 --method {method}", found)
+    swept: dict[str, Any] = {"vary": ["nuclear"], "values": [0, 0.01], "training": short}
+    record("sweep", sweep(clean, photographed, out / "sweep", backbone=small, **swept, **seeded))
 
     record("render", render(shapes, out / "views"))
     index(shapes, out / "shape-index", backbone=small, **on_device)

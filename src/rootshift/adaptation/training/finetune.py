@@ -67,7 +67,13 @@ def fit_finetune(
     distillation = Distillation(teacher_beliefs(teacher))
     nuclear = NuclearNorm(teacher.class_mix.float(), weight=_NUCLEAR_WEIGHT / schedule.batch_size)
     classifier = _initial_classifier(problem, distillation.beliefs)
-    learner = Learner(encoder, batches.start, classifier, patch_share=_PATCH_SHARES[schedule.train])
+    learner = Learner(
+        encoder,
+        batches.start,
+        classifier,
+        patch_share=_PATCH_SHARES[schedule.train],
+        keeps_statistics=True,
+    )
     trainer = Trainer(problem, learner, [CrossEntropy(), distillation, nuclear], batches, schedule)
     trainer.run(identity="finetune")
     learner.cpu()

@@ -42,6 +42,8 @@ SOURCE_ONLY: dict[str, Any] = {
 }
 
 _FAMILIAR_SHARE = 0.995
+_ABSENT_BELOW = 1 / 3  # Of an equal share.
+_MOST_LOST_SHARE = 0.3
 _STEPS_TO_LEARN = 100
 _WARM_UP_DIVISOR = 3
 
@@ -168,9 +170,8 @@ def _terms(problem: Problem, training: Training, teacher: Fit | None) -> list[nn
     classes = problem.class_count
     mix, importance = torch.full((classes,), 1 / classes), torch.ones(classes)
     terms: list[nn.Module] = [CrossEntropy()]
-    if teacher and training.uses_target and training.preset != "paper":
-        beliefs = teacher_beliefs(teacher)
-        terms.append(Distillation(beliefs, fades=True))
+    if teacher and training.uses_target and training.preset != "paper" and _helps(teacher, problem):
+        terms.append(Distillation(teacher_beliefs(teacher), fades=True))
         mix = teacher.class_mix.float()
         importance = mix / (problem.source.labels.bincount() / len(problem.source.labels))
     if training.adversary != "none":
@@ -182,6 +183,16 @@ def _terms(problem: Problem, training: Training, teacher: Fit | None) -> list[nn
     if training.nuclear:
         terms.append(NuclearNorm(mix, weight=training.nuclear))
     return terms
+
+
+def _helps(teacher: Fit, problem: Problem) -> bool:
+    """From a shape's pooled views, `refine` often loses a class or two that the network can find.
+
+    So there it teaches only if many classes seem absent, when aiming at equal classes would harm.
+    """
+    seems_absent = teacher.class_mix * problem.class_count < _ABSENT_BELOW
+    is_partial = int(seems_absent.sum()) > _MOST_LOST_SHARE * problem.class_count
+    return is_partial or not problem.source.collection.holds_shapes
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ _PAPER_SHAPES = replace(
 )
 _HEAD_ONLY = replace(_PAPER_DIGITS, train="head", steps=1000)
 _FROM_SCRATCH = replace(
-    _PAPER_DIGITS, steps=4000, optimiser="adamw", backbone_rate=4e-3, head_rate=4e-3, distorts=True
+    _PAPER_DIGITS, steps=3000, optimiser="adamw", backbone_rate=4e-3, head_rate=4e-3, distorts=True
 )
 _SHAPES_HEAD = replace(_HEAD_ONLY, batch_size=32, views=6)
 _SHAPES = replace(_PAPER_PHOTOS, steps=1000, batch_size=16, last_blocks=1, views=4)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import safetensors.torch
@@ -32,14 +32,27 @@ class Learner(nn.Module):
     """The stages of an encoder from `start` on, and a classifier of their pooled features.
 
     In training, a vision transformer sees a random `patch_share` of each image's patches.
+    With `keeps_statistics`, the encoder's batch norm stays as it was pretrained.
     """
 
     def __init__(
-        self, encoder: Encoder | None, start: int, classifier: nn.Module, *, patch_share: float = 1
+        self,
+        encoder: Encoder | None,
+        start: int,
+        classifier: nn.Module,
+        *,
+        patch_share: float = 1,
+        keeps_statistics: bool = False,
     ) -> None:
         super().__init__()
-        self.patch_share = patch_share
+        self.patch_share, self._keeps_statistics = patch_share, keeps_statistics
         self.encoder, self.start, self.classifier = encoder, start, classifier
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.encoder and self._keeps_statistics:
+            self.encoder.eval()
+        return self
 
     def backbone_parameters(self) -> list[nn.Parameter]:
         if self.encoder is None:
