@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection
@@ -18,9 +17,9 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 import rootshift
-from benchmarks.common import argument_parser, print_table, seconds
+from benchmarks.common import argument_parser, print_table, seconds, timed
 
-CLIENTS, INDEXED, TARGET_ITEMS, ANSWERS = 16, 400, 10_000, 100
+CLIENTS, ROUNDS, INDEXED, TARGET_ITEMS, ANSWERS = 16, 4, 200, 10_000, 100
 # In the page: the milliseconds from a key until the next picture is drawn, and the model follows.
 TIME_AN_ANSWER = """async (truths) => {
     const frame = () => new Promise(requestAnimationFrame);
@@ -68,11 +67,14 @@ def serve_rows(args, folder):
     gallery = rootshift.open_collection(args.data / "office31" / "amazon").sample(INDEXED, seed=0)
     photos = [Path(item.location()).read_bytes() for item in gallery.items]
     options = {"backbone": args.backbone, "engine": engine}
-    rootshift.index(gallery.sample(16, seed=0), index, **options)
-    with patch.object(engine.cache, "folder", folder / "cache"):
-        indexing = seconds(lambda: rootshift.index(gallery, index, **options))
+    rootshift.index(gallery, index, **options)
+
+    def index_rate():
+        with TemporaryDirectory() as empty, patch.object(engine.cache, "folder", Path(empty)):
+            return INDEXED / seconds(lambda: rootshift.index(gallery, folder / "other", **options))
+
     encoder = engine.encoder(args.backbone)
-    pixels = gallery.items[0].views(encoder.preprocessing)[None]
+    pixels = gallery.items[0].views(encoder.preprocessing)[None].copy()
     with started("serve", index, "--device", "cpu") as (address, process):
         search_all(address, photos[:5])
         bare, ours = np.median(
@@ -86,15 +88,17 @@ def serve_rows(args, folder):
             axis=0,
         )
         yield "One search, ms", f"{ours:.1f}", f"{bare:.1f} for the encoder", f"{ours / bare:.2f}"
-        errors, memory, start = 0, [], time.perf_counter()
-        for _ in range(10):
-            errors += crowd(address, photos, args.requests // 10)
+        errors, memory, rates, count = 0, [], [], args.requests // ROUNDS
+        for _ in range(ROUNDS):  # In turns, as a shared machine's speed drifts.
+            took, failed = timed(lambda: crowd(address, photos, count))
+            errors += failed
             memory.append(process.memory_info().rss // 10**6)
-        ours, theirs = args.requests / (time.perf_counter() - start), INDEXED / indexing
+            rates.append((count / took, index_rate()))
+        ours, theirs = np.mean(rates, axis=0)
         name = f"{CLIENTS} clients, items a second"
         yield name, f"{ours:.1f}", f"{theirs:.1f} for index", f"{ours / theirs:.2f}"
         yield f"Errors in {args.requests:,} requests", errors, "", ""
-        yield "MB after each tenth", ", ".join(map(str, memory)), "", ""
+        yield "MB after each quarter", ", ".join(map(str, memory)), "", ""
 
 
 def label_rows(args, folder):

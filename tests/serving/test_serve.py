@@ -2,6 +2,7 @@ import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from unittest import mock
 
 import httpx
@@ -125,7 +126,9 @@ def test_waiting_tasks_are_batched_and_a_failed_batch_does_not_end_the_queue():
 
     queue = RequestQueue(work, 4, CPU)
     futures = [queue.submit(task) for task in range(1, 41)]
-    with queue:
+    with ThreadPoolExecutor(1) as pool, ExitStack() as ending:
+        pool.submit(queue.work_until, stop := threading.Event())
+        ending.callback(stop.set)
         assert [future.result() for future in futures] == [10 // task for task in range(1, 41)]
         assert isinstance(queue.submit(0).exception(), ZeroDivisionError)
         assert queue.submit(5).result() == 2

@@ -4,11 +4,13 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 
 from rootshift.encoders.runtime import Runtime
+
+_SECONDS_BETWEEN_CHECKS = 0.2
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -29,54 +31,65 @@ class RequestQueue(Generic[Task, Result]):
         self._work, self._batch_size, self._cores = work, batch_size, torch.get_num_threads()
         self._waiting: list[tuple[Task, Future[Result]]] = []
         self._changed, self._busy, self._is_open = threading.Condition(), 0, True
-        count = self._cores if runtime.is_thread_safe else 1
-        self._workers = [threading.Thread(target=self._serve, daemon=True) for _ in range(count)]
+        count = self._cores - 1 if runtime.is_thread_safe else 0
+        self._helpers = [threading.Thread(target=self._help, daemon=True) for _ in range(count)]
 
-    def __enter__(self) -> Self:
-        for worker in self._workers:
-            worker.start()
-        return self
+    def work_until(self, stop: threading.Event) -> None:
+        """Lone tasks run on the caller's thread.
 
-    def __exit__(self, *_: object) -> None:
-        with self._changed:
-            self._is_open = False
-            self._changed.notify_all()
-        for worker in self._workers:
-            worker.join()
-        torch.set_num_threads(
-            self._cores
-        )  # A worker's setting is also the default for new threads.
+        Each thread that uses several cores gets a pool of its own, and two pools slow each other.
+        """
+        for helper in self._helpers:
+            helper.start()
+        try:
+            while not stop.is_set():
+                self._answer(self._take(is_helper=False))
+        finally:
+            with self._changed:
+                self._is_open = False
+                self._changed.notify_all()
+            for helper in self._helpers:
+                helper.join()
+            torch.set_num_threads(self._cores)
 
     def submit(self, task: Task) -> Future[Result]:
         future = Future[Result]()
         with self._changed:
             self._waiting.append((task, future))
-            self._changed.notify()
+            self._changed.notify_all()
         return future
 
-    def _serve(self) -> None:
-        while batch := self._take():
-            wanted = [entry for entry in batch if entry[1].set_running_or_notify_cancel()]
-            try:
-                results = self._work([task for task, _ in wanted])
-            except Exception as error:
-                results = [error] * len(wanted)
-            with self._changed:
-                self._busy -= 1
-            for (_, future), result in zip(wanted, results, strict=True):
-                if isinstance(result, Exception):
-                    future.set_exception(result)
-                else:
-                    future.set_result(result)
+    def _help(self) -> None:
+        while self._is_open:
+            self._answer(self._take(is_helper=True))
 
-    def _take(self) -> list[tuple[Task, Future[Result]]]:
+    def _take(self, *, is_helper: bool) -> list[tuple[Task, Future[Result]]]:
+        def has_work() -> bool:
+            return bool(self._waiting and (self._busy or not is_helper)) or not self._is_open
+
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or not self._is_open)
-            share = math.ceil(len(self._waiting) / (len(self._workers) - self._busy))
+            if not self._changed.wait_for(has_work, _SECONDS_BETWEEN_CHECKS):
+                return []
+            share = math.ceil(len(self._waiting) / (1 + len(self._helpers) - self._busy))
             size = min(share, self._batch_size)
             batch, self._waiting = self._waiting[:size], self._waiting[size:]
             threads = 1 if self._busy or self._waiting else self._cores
             self._busy += bool(batch)
-        if threads != torch.get_num_threads():
+            self._changed.notify_all()
+        if batch and threads != torch.get_num_threads():
             torch.set_num_threads(threads)
         return batch
+
+    def _answer(self, batch: list[tuple[Task, Future[Result]]]) -> None:
+        wanted = [entry for entry in batch if entry[1].set_running_or_notify_cancel()]
+        try:
+            results = self._work([task for task, _ in wanted]) if wanted else []
+        except Exception as error:
+            results = [error] * len(wanted)
+        with self._changed:
+            self._busy -= bool(batch)
+        for (_, future), result in zip(wanted, results, strict=True):
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
+                future.set_result(result)

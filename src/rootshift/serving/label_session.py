@@ -44,9 +44,14 @@ class LabelSession:
         plan = plan_labels(problem, checked.fit, _MOST_ITEMS)
         self._plan = {request.row: request.purpose for request in plan}
         self._examples = _typical_rows(problem)
-        self._answers = answers_by_row(problem, self._saved_answers(folder), plan)
+        saved = self._saved_answers(folder)
+        self._answers = answers_by_row(problem, saved, plan)
+        readable = {item.name for item in problem.target.collection.items}
+        self._of_unreadable = {name: saved[name] for name in saved if name not in readable}
         self._lesson: Lesson | None = None
         self._lock = threading.Lock()
+        if self._answers:
+            self._save(self._answers)
 
     @property
     def label_count(self) -> int:
@@ -74,18 +79,11 @@ class LabelSession:
                 raise RootshiftError(f"{name} is not a class")
             if (old := self._answers.get(row)) and old.label and old.label != label:
                 raise Conflict(f"Another tab labelled that picture as {old.label}, which was kept.")
-            self.save(self._answers | {row: Answer(label, self._plan[row])})
+            self._save(self._answers | {row: Answer(label, self._plan[row])})
 
     def undo(self, row: int) -> None:
         with self._lock:
-            self.save({other: answer for other, answer in self._answers.items() if other != row})
-
-    def save(self, answers: dict[int, Answer] | None = None) -> None:
-        """They count only once they are on disk."""
-        answers = self._answers if answers is None else answers
-        items, classes = self.problem.target.collection.items, self._student.classes
-        write_answers(self._file, {items[row].name: a for row, a in answers.items()}, classes)
-        self._answers = answers
+            self._save({other: answer for other, answer in self._answers.items() if other != row})
 
     def learn(self) -> dict[str, Any]:
         """Update the model. This is slower than an answer, so the page asks for it separately."""
@@ -98,6 +96,13 @@ class LabelSession:
             "finding": lesson.measured.finding if lesson.measured else "",
             "enough": self._student.is_enough(answers, lesson),
         }
+
+    def _save(self, answers: dict[int, Answer]) -> None:
+        """They count only once they are on disk."""
+        items = self.problem.target.collection.items
+        named = {items[row].name: answer for row, answer in answers.items()}
+        write_answers(self._file, self._of_unreadable | named, self._student.classes)
+        self._answers = answers
 
     def _question(self, row: int) -> dict[str, Any]:
         classes = self._classes()

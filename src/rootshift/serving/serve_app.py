@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import fastapi
@@ -56,8 +55,8 @@ class _Metrics:
         prometheus.ProcessCollector(registry=self.registry)
 
 
-@contextmanager
-def serve_app(service: Service, engine: Engine) -> Iterator[FastAPI]:
+def serve_app(service: Service, engine: Engine) -> tuple[FastAPI, RequestQueue[Query, Reply]]:
+    """The caller must work on the queue."""
     app, metrics, extractor = new_app("search.html"), _Metrics(), service.current().model.extractor
     assert extractor
 
@@ -66,10 +65,9 @@ def serve_app(service: Service, engine: Engine) -> Iterator[FastAPI]:
         return service.answer(queries)
 
     queue = RequestQueue(answer, batch_size(extractor, engine.runtime), engine.runtime)
-    offers = _offers(service)
 
     async def reply(endpoint: str, query: Query) -> Response:
-        if not offers[endpoint]:
+        if not (await run_in_threadpool(_offers, service))[endpoint]:
             lack = {"predict": "a model with classes", "search": "an index"}[endpoint]
             raise HTTPException(404, f"{endpoint} needs {lack}, and this server has none")
         start, outcome = time.perf_counter(), "refused"
@@ -110,9 +108,9 @@ def serve_app(service: Service, engine: Engine) -> Iterator[FastAPI]:
         return picture_response(_gallery_item(service, id), preprocessing, _PICTURE_SIDE)
 
     @app.get("/healthz")
-    async def health() -> dict[str, Any]:
+    def health() -> dict[str, Any]:
         """Whether the server is up, and which of `predict` and `search` it offers."""
-        return {"status": "ok", **offers}
+        return {"status": "ok", **_offers(service)}
 
     @app.get("/metrics")
     def read_metrics() -> Response:
@@ -120,8 +118,7 @@ def serve_app(service: Service, engine: Engine) -> Iterator[FastAPI]:
         text = prometheus.generate_latest(metrics.registry)
         return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
 
-    with queue:
-        yield app
+    return app, queue
 
 
 def _offers(service: Service) -> dict[str, bool]:

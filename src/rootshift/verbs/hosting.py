@@ -38,7 +38,7 @@ def label(
     port: int = defaults.PORT,
     device: str = defaults.DEVICE,
     engine: Engine | None = None,
-    on_ready: Callable[[str], None] = _announce,
+    on_ready: Callable[[str], None] | None = None,
     command: str | None = None,
 ) -> Adaptation | None:
     """Label target items on a local page, and save the model that has learned from them.
@@ -50,13 +50,13 @@ def label(
         source, target: The collections, if they have moved or were not given to `adapt` as paths.
         port: The port on 127.0.0.1, or 0 for any free one.
         device, engine: Where to compute. See `Engine`.
-        on_ready: Called with the page's address.
+        on_ready: Called with the page's address. By default it is logged.
         command: What the report gives as the way to repeat the run. By default, this call.
 
     Example:
         >>> rootshift.label("model")
     """
-    command = command or python_call(label, {**locals(), "on_ready": None})
+    command = command or python_call(label, locals())
     # These import the methods and the plots, which `serve` does not need.
     from rootshift.serving.label_app import label_app
     from rootshift.serving.label_session import LABELS, LabelSession
@@ -83,6 +83,8 @@ def label(
     saving, finished = threading.Lock(), threading.Event()
     with labelling_lock(folder), listening(defaults.HOST, port) as listener:
         labelled, unlabelled, _ = open_sides(*sides)
+        if unlabelled.holds_features:
+            raise RootshiftError(f"{folder}: feature arrays have no pictures; use to_label.csv")
         fitted = recipe.fit(labelled, unlabelled, engine)
         session = LabelSession(
             folder, *fitted, with_experts=recipe.has_experts(labelled, unlabelled)
@@ -91,7 +93,6 @@ def label(
         def finish() -> str:
             with saving:
                 if not results and session.label_count:
-                    session.save()
                     labels = folder / LABELS
                     results.append(
                         follow_recipe(recipe, *sides, folder, labels, engine, command=command)
@@ -100,7 +101,7 @@ def label(
             return results[0].finding if results and results[0] else "Nothing was labelled."
 
         with running(label_app(session, finish), listener) as address, suppress(KeyboardInterrupt):
-            on_ready(address)
+            (on_ready or _announce)(address)
             finished.wait()
         finish()
     return results[0] if results else None
@@ -116,7 +117,7 @@ def serve(
     module: nn.Module | None = None,
     device: str = defaults.DEVICE,
     engine: Engine | None = None,
-    on_ready: Callable[[str], None] = _announce,
+    on_ready: Callable[[str], None] | None = None,
     stop: threading.Event | None = None,
 ) -> None:
     """Answer HTTP requests with a model or an index, until you interrupt it.
@@ -127,18 +128,15 @@ def serve(
         token: A secret that requests must send. Any host but this machine's own needs one.
         module: Your own `nn.Module`, if the model was made with one.
         device, engine: Where to compute. See `Engine`.
-        on_ready: Called with the page's address.
+        on_ready: Called with the page's address. By default it is logged.
         stop: Set this from another thread to end it.
 
     Example:
         >>> rootshift.serve("index")
     """
     engine = engine_for(engine, device)
-    with (
-        listening(host, port, token) as listener,
-        serve_app(Service(Path(folder), engine, module), engine) as app,
-        running(app, listener, token) as address,
-        suppress(KeyboardInterrupt),
-    ):
-        on_ready(address)
-        (stop or threading.Event()).wait()
+    with listening(host, port, token) as listener:
+        app, queue = serve_app(Service(Path(folder), engine, module), engine)
+        with running(app, listener, token) as address, suppress(KeyboardInterrupt):
+            (on_ready or _announce)(address)
+            queue.work_until(stop or threading.Event())

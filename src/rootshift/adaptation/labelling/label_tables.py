@@ -49,7 +49,8 @@ def write_answers(file: Path, answers: Mapping[str, Answer], classes: Sequence[s
         (path, label or "" if label in unmarked else f"{NEW}{label}", purpose)
         for path, (label, purpose) in answers.items()
     )
-    with staged_file(file, signature=",".join(header).encode()) as staged:
+    signature = f"{','.join(header)}\r\n".encode()
+    with staged_file(file, signature=signature) as staged:
         write_table(staged, header, rows)
 
 

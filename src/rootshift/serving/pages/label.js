@@ -129,7 +129,7 @@ byId("finish").onclick = () =>
       throw error;
     }
     byId("title").textContent = "Saved. You can close this tab.";
-    for (const id of ["question", "finish", "enough", "count"]) byId(id).hidden = true;
+    for (const id of ["question", "controls", "enough", "count"]) byId(id).hidden = true;
   });
 filter.oninput = listClasses;
 
