@@ -72,7 +72,7 @@ def main():
     planned = [(args, direction) for direction in cases.SUITES[args.suite]]
     runs = pd.DataFrame(run for runs in in_parallel(measure, planned, args.jobs) for run in runs)
     tasks = runs.groupby(["count", "task"]).mean()
-    accuracies = tasks.accuracy.unstack("count").round(1).fillna("")
+    accuracies = tasks.accuracy.unstack("count").round(1).astype(object).fillna("")
     accuracies.insert(0, "none", tasks.loc[min(COUNTS), "no labels"].round(1))
     print_table(("Task", "No labels", *map(str, COUNTS)), accuracies.itertuples())
     means = tasks.groupby("count").mean()

@@ -9,11 +9,9 @@ from benchmarks.common import compute_parser, in_parallel, print_table
 from rootshift.adaptation.training.network import SOURCE_ONLY
 
 NONE = {"method": "none"}
-PLAIN = {"method": "levels", "levels": rootshift.Levels(pairs="plain")}
 RUNS = {
     "finetune": lambda steps: (NONE, {"method": "finetune"}),
     "levels": lambda steps: (NONE, {"method": "levels"}),
-    "levels-over-plain": lambda steps: (PLAIN, {"method": "levels"}),
     "network": lambda steps: _networks(None, steps),
     "lenet": lambda steps: _networks("lenet", steps),
 }

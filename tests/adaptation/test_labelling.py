@@ -107,6 +107,10 @@ def test_the_interval_is_wilsons(right, wrong):
     found = MeasuredAccuracy.of([1] * (right + 1) + [0] * wrong, [1] * (right + 1 + wrong))
     expected = stats.binomtest(right + 1, found.count).proportion_ci(method="wilson")
     assert (found.low, found.high) == pytest.approx(tuple(expected))
+    hits = np.arange(found.count) <= right
+    corrected = MeasuredAccuracy.given_confidence(hits, np.ones(found.count), None)
+    expected = stats.binomtest(right + 1, found.count).proportion_ci(method="wilsoncc")
+    assert (corrected.low, corrected.high) == pytest.approx(tuple(expected), abs=1e-9)
 
 
 @pytest.mark.parametrize("chance", [lambda c: c, lambda c: 1.2 - c / 2, lambda c: c**4])
@@ -117,7 +121,7 @@ def test_confidence_never_widens_the_interval_and_may_be_miscalibrated(chance):
     for confidences in random.choice(population, (1000, 33)):
         right = random.random(33) < chance(confidences)
         found = MeasuredAccuracy.given_confidence(right, confidences, population.mean())
-        plain = MeasuredAccuracy.of(right, [True] * 33)
+        plain = MeasuredAccuracy.given_confidence(right, confidences, None)
         covered.append(found.low <= chance(population).mean() <= found.high)
         narrowing.append((found.high - found.low) / (plain.high - plain.low))
     assert np.mean(covered) >= 0.93

@@ -18,7 +18,7 @@ from rootshift.adaptation.levels.svm import (
 )
 from rootshift.domainness.evidence import Scorer
 from rootshift.encoders.backbones import build_encoder
-from tests.support import CPU
+from tests.support import CPU, tiny_backbone
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -114,3 +114,14 @@ def test_the_options_give_ordinary_saved_models(source, target, weights, tmp_pat
         )
     assert rootshift.predict(tmp_path, target) == adapted.predictions
     assert rootshift.evaluate(tmp_path, target).accuracy > 0.8
+
+
+def test_where_the_backbone_is_blind_the_source_only_model_is_kept(source):
+    random = np.random.default_rng(0)
+    noise = random.integers(0, 20, (40, 32, 32, 3), dtype=np.uint8)
+    options = {"backbone": tiny_backbone(32), "domain_backbone": tiny_backbone(32)}
+    kept, baseline = (
+        rootshift.adapt(source, noise, method=m, **options) for m in ("levels", "none")
+    )
+    assert kept.reason.startswith("Kept the source-only model")
+    assert kept.predictions.labels == baseline.predictions.labels

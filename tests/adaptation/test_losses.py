@@ -87,6 +87,7 @@ def test_distillation_matches_a_loop(outputs):
 
 def test_self_training_counts_the_items_that_are_sure_when_undistorted(outputs):
     undistorted = 4 * outputs.source_logits.detach()
+    undistorted[::2] /= 100
     terms = [
         -logits.log_softmax(0)[plain.argmax()]
         for logits, plain in zip(outputs.target_logits, undistorted, strict=True)

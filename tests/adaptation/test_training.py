@@ -141,3 +141,7 @@ def test_lenet_learns_glyphs_whose_ink_is_inverted():
         for run in ({"preset": "paper", "steps": 150, **SOURCE_ONLY}, {"steps": 150})
     ]
     assert accuracies[1] > max(0.9, accuracies[0] + 0.1)
+
+
+def test_a_network_from_scratch_never_vouches_for_its_own_accuracy(source):
+    assert not train(source, source, backbone="lenet").estimate.after.reliable

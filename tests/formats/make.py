@@ -7,7 +7,7 @@ import copy
 import json
 from dataclasses import replace
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from unittest import mock
 
 import numpy as np
@@ -19,7 +19,7 @@ from rootshift.adaptation.models import storage
 from rootshift.adaptation.refine import refinement
 from rootshift.encoders import backbones
 from rootshift.encoders.descriptors import Textures
-from tests.support import COLOURS, darkened, scene, tiny_backbone, tiny_network
+from tests.support import COLOURS, darkened, scene, tiny_backbone, tiny_network, write_shapes
 
 
 def images(count, seed):
@@ -67,6 +67,13 @@ def with_labels(source, target):
         ).model
 
 
+def of_shapes():
+    with TemporaryDirectory() as folder:
+        shapes = write_shapes(Path(folder), 3, "off", seed=0)
+        options = {"backbone": tiny_backbone(32), "training": rootshift.Training(steps=20)}
+        return rootshift.adapt(shapes, shapes, method="network", **options).model
+
+
 def answers(folder):
     """What the model or index in `folder` says of the saved queries."""
     queries = np.load(folder.parent / "queries.npy")
@@ -104,6 +111,8 @@ def main():
     storage.write_model(rootshift.adapt(chosen, chosen, **tiny).model, root / "scaled")
     (root / "labelled").mkdir()
     storage.write_model(with_labels(source, target), root / "labelled")
+    (root / "shapes").mkdir()
+    storage.write_model(of_shapes(), root / "shapes")
     rootshift.index(source, root / "index", **tiny)
     (root / "index" / ".rootshift-lock").unlink(missing_ok=True)
     expected = {

@@ -20,7 +20,6 @@ TITLES = {
     "gradients": "gradient histograms",
     "small_network": "a small network trained on distorted source images",
 }
-_ENOUGH_SUPPORT = 0.5
 _FEWEST_A_CLASS = 10  # On average. With fewer, a network trained from scratch learns nothing.
 
 
@@ -74,7 +73,7 @@ def helpers_for(frozen: Refinement) -> list[str]:
     if not frozen.experts:
         return []
     backbone = frozen.experts[0]
-    if backbone.is_near and backbone.support(backbone.guesses) >= _ENOUGH_SUPPORT:
+    if backbone.is_near and backbone.sees_classes:
         return []
     if backbone.is_near or not _can_train(frozen):
         return ["textures", "gradients"]

@@ -40,11 +40,19 @@ class MeasuredAccuracy:
         count, accuracy = len(right), float(right.mean())
         has_slope = count >= _FEWEST_FOR_A_SLOPE and right.std() and confidences.std()
         if population_mean is None or not has_slope:
-            return cls._wilson(accuracy, count, count)
+            return cls._corrected(accuracy, count, count)
         slope = np.clip(np.cov(right, confidences, ddof=0)[0, 1] / confidences.var(), 0, 1)
         left = max((right - slope * confidences).var() / right.var(), _LEAST_VARIANCE_LEFT)
         accuracy = np.clip(accuracy + slope * (population_mean - confidences.mean()), 0, 1)
-        return cls._wilson(float(accuracy), count, count / float(left))
+        return cls._corrected(float(accuracy), count, count / float(left))
+
+    @classmethod
+    def _corrected(cls, accuracy: float, count: int, effective_count: float) -> Self:
+        """With the continuity correction, as cross-validation adds noise of its own."""
+        half_an_item = 0.5 / effective_count
+        low = cls._wilson(max(accuracy - half_an_item, 0), count, effective_count).low
+        high = cls._wilson(min(accuracy + half_an_item, 1), count, effective_count).high
+        return cls(accuracy, low, high, count)
 
     @classmethod
     def _wilson(cls, accuracy: float, count: int, effective_count: float) -> Self:

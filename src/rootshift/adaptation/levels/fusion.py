@@ -15,7 +15,7 @@ from rootshift.adaptation.levels.patches import LevelFeatures, split_features
 from rootshift.adaptation.levels.svm import Affine, adapted_pairs, linear_svm
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.refine.feature_head import FeatureHead
-from rootshift.adaptation.refine.frozen_methods import fit_refined, refine_problem
+from rootshift.adaptation.refine.frozen_methods import fit_refined, fit_source_only, refine_problem
 from rootshift.adaptation.refine.refinement import Refinement
 from rootshift.adaptation.training.network import train_on_source
 from rootshift.domainness.domain_network import fine_tune_on_domains
@@ -34,6 +34,13 @@ _PAIR_NAMES = {
 
 
 def fit_levels(problem: Problem, frozen: Refinement, levels: Levels, domain: Encoder) -> Fit:
+    is_blind = any(not (expert.is_near or expert.sees_classes) for expert in frozen.experts)
+    if levels.pairs == "refine" and is_blind:
+        reason = (
+            "Kept the source-only model: the backbone sees a large shift and no clear classes, so "
+            "its patches would mislead too. The default method tries other kinds of features."
+        )
+        return replace(fit_source_only(problem, frozen), reason=reason)
     finetuned = finetune_on_source(problem) if levels.whole == "finetuned" else None
     extractor = level_extractor(problem, levels, domain, finetuned)
     features = problem.features_from(extractor)

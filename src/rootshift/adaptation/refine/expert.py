@@ -16,6 +16,7 @@ from rootshift.adaptation.refine.neighbour_graph import NeighbourGraph, agreemen
 from rootshift.adaptation.refine.source_fit import SourceFit
 
 _VOTERS = 10
+_ENOUGH_SUPPORT = 0.5
 _MOST_CANDIDATE_VOTERS = 10_000
 _TEMPERATURE = 0.12  # In units of evidence, which runs from 0 to 1.
 _GAP_PENALTY = 0.02  # Between equals, prefer the expert that sees less of the shift.
@@ -59,6 +60,10 @@ class Expert:
     def is_near(self) -> bool:
         """Whether the sides differ by little more than the classes do."""
         return self.gap < WIDEST_NEAR_GAP
+
+    @property
+    def sees_classes(self) -> bool:
+        return self.support(self.guesses) >= _ENOUGH_SUPPORT
 
     def support(self, guesses: Tensor) -> float:
         """From 0 to 1: whether look-alike items, of the source and of the target, back a guess."""

@@ -89,6 +89,8 @@ def fit_network(problem: Problem, frozen: Refinement, training: Training) -> Fit
     if schedule.train != "head":
         own = refine_problem(problem.with_features(*map(head.pooled, features)))
     head.familiarity = own.baseline.familiarity
+    # Features that have learned the source put any image near some class, so they prove nothing.
+    is_reliable = teacher.reference.reliable and not is_untrained(problem.encoder)
     return replace(
         teacher,
         extractor=encoder,
@@ -98,6 +100,7 @@ def fit_network(problem: Problem, frozen: Refinement, training: Training) -> Fit
         reason=f"Trained {schedule.trained_part} for {schedule.steps:,} steps "
         f"on {'both collections' if training.uses_target else 'the source alone'}.",
         experts={},
+        reference=replace(teacher.reference, reliable=is_reliable),
         notes=tuple(trainer.batches.notes),
     )
 
