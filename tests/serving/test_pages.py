@@ -42,7 +42,7 @@ def test_labelling_by_keyboard(page, labelling, odd_model):
         expect(page.locator("#picture")).to_have_js_property("naturalWidth", 720)
         expect(page.locator("#found button").first).to_have_text(MARKUP)
         second_choice = page.locator("#likely span").nth(1).inner_text()
-        for keys in ("2", "1", "u", ("/", *"BLU", "Enter"), "0", "s"):
+        for keys in ("2", "1", "u", ("/", *"BLU", "Enter"), "x", "s"):
             press(*keys)
         for key in ("n", *"greem", "Enter"):
             page.keyboard.press(key)
@@ -56,6 +56,21 @@ def test_labelling_by_keyboard(page, labelling, odd_model):
         page.locator("#finish").press("Enter")
         expect(page.locator("#title")).to_contain_text("Saved", timeout=60_000)
     assert rootshift.load_model(odd_model).classes[-1] == "greem"
+
+
+def test_where_the_classes_are_digits_a_key_means_its_digit(
+    page, labelling, source, target, tiny, tmp_path
+):
+    for name, digit in (("red", "0"), ("green", "1"), ("blue", "7")):
+        shutil.copytree(source / name, tmp_path / "digits" / digit)
+    assert run("adapt", tmp_path / "digits", target, "--out", tmp_path / "m", *tiny).code == 0
+    with labelling(tmp_path / "m") as client:
+        page.goto(str(client.base_url))
+        for count, key in enumerate("701"):
+            expect(page.locator("#count")).to_contain_text(f"{count} labelled")
+            page.keyboard.press(key)
+        expect(page.locator("#count")).to_contain_text("3 labelled")
+    assert [row["label"] for row in read_csv(tmp_path / "m" / "labels.csv")] == [*"701"]
 
 
 def test_dropping_a_photo_and_searching_on(page, serving, odd_model, odd_source, target, tmp_path):

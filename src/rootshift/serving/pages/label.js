@@ -7,6 +7,8 @@ let isBusy = false;
 let doubted; // A new class's name that was near another. Choosing it again confirms it.
 
 const simplified = (name) => name.toLowerCase().replace(/[\s_-]+/g, " ").trim();
+// Where the classes are digits, a number key means its digit and not a place in the list.
+const areDigits = () => state?.classes.every((name) => /^\d$/.test(name));
 const targetPicture = (row) => `pictures/target/${row}?${state.run}`;
 
 async function post(path, body = {}) {
@@ -74,7 +76,7 @@ function choice({ name, examples }, position) {
   return element(
     "button",
     { onclick: () => answer("class", name) },
-    element("kbd", { textContent: position + 1 }),
+    element("kbd", { textContent: areDigits() ? name : position + 1 }),
     element("span", { textContent: name }),
     ...examples.map((row) => image(`pictures/source/${row}?${state.run}`)),
   );
@@ -141,8 +143,12 @@ document.onkeydown = (event) => {
     if (event.key === "Escape") filter.blur();
     return;
   }
-  const named = { 0: "none", n: "new", s: "skip", u: "undo", "/": "filter" }[event.key.toLowerCase()];
-  const control = named ? byId(named) : byId("likely").children[Number(event.key) - 1];
+  if (areDigits() && state.item && state.classes.includes(event.key)) {
+    return void answer("class", event.key);
+  }
+  const named = { x: "none", n: "new", s: "skip", u: "undo", "/": "filter" }[event.key.toLowerCase()];
+  const listed = areDigits() ? null : byId("likely").children[Number(event.key) - 1];
+  const control = named ? byId(named) : listed;
   if (!control) return;
   event.preventDefault();
   control === filter ? filter.focus() : control.click();
