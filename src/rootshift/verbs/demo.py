@@ -79,7 +79,7 @@ def demo(
     queries = [min(folder.iterdir()) for folder in sorted(photographed.iterdir())]
     record("search", search(out / "index", queries, html=out / "search.html", **on_device))
 
-    # A small backbone and short runs: these show what each method adds to `none`, not its best.
+    # A small backbone and short runs: these show each method beside `none`, not at its best.
     small, short = Backbone("resnet18", size=64), Training(steps=300, batch_size=32)
     trainings: dict[defaults.Method, Training | None] = {
         "none": None,
