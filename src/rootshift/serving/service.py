@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -79,7 +78,7 @@ class Service:
             if isinstance(found, str):
                 replies[row] = RootshiftError(f"{queries[row].item.name}: {found}")
             else:
-                features = torch.from_numpy(np.asarray(found))[None]
+                features = torch.from_numpy(found)[None]
                 answers = answer_in_blocks(served.model.head, features, queries[row].side)
                 result = self._result(served, scaled[row], answers, queries[row].k)
                 replies[row] = Reply(result, served.version)

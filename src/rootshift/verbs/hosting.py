@@ -68,18 +68,18 @@ def label(
     recipe, origins = Recipe.read(folder)
 
     def reopened(side: Side, given: CollectionLike | None) -> CollectionLike:
-        origin = origins[side]
-        if given is None and origin is None:
+        arguments = dict(origins[side] or {})
+        if given is not None:
+            arguments["data"] = given
+        if not arguments:
             raise RootshiftError(f"{folder}: its {side} was not a path, so give the {side} again")
         try:
-            return open_collection(
-                **{**(origin or {}), **({} if given is None else {"data": given})}
-            )
+            return open_collection(**arguments)
         except RootshiftError as error:
             raise RootshiftError(f"{error}. If the {side} has moved, give --{side}") from error
 
     sides = reopened("source", source), reopened("target", target)
-    results: list[Adaptation | None] = []
+    saved: Adaptation | None = None
     saving, finished = threading.Lock(), threading.Event()
     with labelling_lock(folder), listening(defaults.HOST, port) as listener:
         labelled, unlabelled, _ = open_sides(*sides)
@@ -91,20 +91,19 @@ def label(
         )
 
         def finish() -> str:
+            nonlocal saved
             with saving:
-                if not results and session.label_count:
+                if saved is None and session.label_count:
                     labels = folder / LABELS
-                    results.append(
-                        follow_recipe(recipe, *sides, folder, labels, engine, command=command)
-                    )
+                    saved = follow_recipe(recipe, *sides, folder, labels, engine, command=command)
                 finished.set()
-            return results[0].finding if results and results[0] else "Nothing was labelled."
+            return saved.finding if saved else "Nothing was labelled."
 
         with running(label_app(session, finish), listener) as address, suppress(KeyboardInterrupt):
             (on_ready or _announce)(address)
             finished.wait()
         finish()
-    return results[0] if results else None
+    return saved
 
 
 @isolated
