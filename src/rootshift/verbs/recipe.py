@@ -49,7 +49,7 @@ class Recipe:
 
     def has_experts(self, *sides: Collection) -> bool:
         are_images = not any(side.holds_shapes or side.holds_features for side in sides)
-        return self.backbone is None and are_images and self.method in ("refine", "finetune")
+        return self.backbone is None and are_images and self.method not in ("none", "levels")
 
     def fit(
         self, source: Collection, target: Collection, engine: Engine
@@ -66,7 +66,7 @@ class Recipe:
         methods: dict[Method, FitMethod] = {
             "none": fit_source_only,
             "refine": fit_experts if has_experts else fit_refined,
-            "network": partial(fit_network, training=self.training),
+            "network": partial(fit_network, training=self.training, with_experts=has_experts),
             "finetune": partial(fit_finetune, training=self.training, with_experts=has_experts),
             "levels": self._fit_levels,
         }

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rootshift import defaults
-from rootshift.adaptation.experts.ensemble import fit_without_pretraining
+from rootshift.adaptation.experts.ensemble import fit_experts, fit_without_pretraining
 from rootshift.adaptation.problem import Fit, Problem
 from rootshift.adaptation.refine.frozen_methods import fit_refined, refine_problem
 from rootshift.adaptation.refine.refinement import Refinement
@@ -80,8 +80,10 @@ def read_for_network(
     return replace(problem.with_features(*map(mean_and_maximum, views)), encoder=encoder)
 
 
-def fit_network(problem: Problem, frozen: Refinement, training: Training) -> Fit:
-    teacher = network_teacher(problem, frozen, training)
+def fit_network(
+    problem: Problem, frozen: Refinement, training: Training, *, with_experts: bool
+) -> Fit:
+    teacher = network_teacher(problem, frozen, training, with_experts=with_experts)
     trainer, encoder, head = train_network(problem, training, teacher)
     schedule, own, features = trainer.schedule, frozen, problem.features
     if encoder is not None and encoder is not problem.encoder:
@@ -105,10 +107,14 @@ def fit_network(problem: Problem, frozen: Refinement, training: Training) -> Fit
     )
 
 
-def network_teacher(problem: Problem, frozen: Refinement, training: Training) -> Fit:
+def network_teacher(
+    problem: Problem, frozen: Refinement, training: Training, *, with_experts: bool = False
+) -> Fit:
     """What the default preset learns from at first, and what any run's accuracy is judged by."""
-    is_from_scratch = network_schedule(problem, training).distorts and training.uses_target
-    return (fit_without_pretraining if is_from_scratch else fit_refined)(problem, frozen)
+    if training.uses_target and network_schedule(problem, training).distorts:
+        return fit_without_pretraining(problem, frozen)
+    is_taught = training.uses_target and training.preset != "paper"
+    return (fit_experts if with_experts and is_taught else fit_refined)(problem, frozen)
 
 
 def train_network(problem: Problem, training: Training, teacher: Fit | None) -> NetworkRun:
