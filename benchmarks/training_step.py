@@ -34,7 +34,8 @@ def compare(data, backbone, batch, runtime):
     trainer = network_trainer(problem, training, teacher=None).trainer
     steps = 1 if runtime.is_cpu else 15
     numbers = range(steps)
-    run = partial(train, trainer.loss_at, trainer.scheduler(numbers), numbers, title="Training")
+    scheduler = torch.optim.lr_scheduler.ConstantLR(trainer.optimiser)
+    run = partial(train, trainer.loss_at, scheduler, numbers, title="Training")
     run()
     ours = seconds(run, repeats=2) / steps  # The loop's last check waits for the device.
     generator = torch.Generator()

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from rootshift.adaptation.experts import small_network
 from rootshift.encoders import backbones
-from tests.support import darkened, run, write_collection
+from tests.support import darkened, run, trained_on_colours, write_collection
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -76,6 +76,14 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="session")
 def target(tmp_path_factory):
     return write_collection(tmp_path_factory.mktemp("pair") / "target", 12, seed=2, change=darkened)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, source):
+    """A user's `test_resnet` for the source's classes, at 32 px and ImageNet's normalisation."""
+    file = tmp_path_factory.mktemp("mine") / "mine.pt"
+    torch.save(trained_on_colours(source).state_dict(), file)
+    return file
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+import timm
 import torch
 import trimesh
 from PIL import Image, ImageDraw
@@ -90,6 +91,28 @@ def tiny_network(seed=0):
             *(nn.Conv2d(12, 16, 3, 2, 1), nn.ReLU()),
             *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
         )
+
+
+def normalised(folder, size=32):
+    """A folder's images and class indices, prepared without rootshift."""
+    files = sorted(folder.glob("*/*.png"))
+    pixels = np.stack([Image.open(file).resize((size, size)) for file in files]) / 255
+    images = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    labels = [sorted(COLOURS).index(file.parent.name) for file in files]
+    return torch.tensor(images).float().permute(0, 3, 1, 2), torch.tensor(labels)
+
+
+def trained_on_colours(folder):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = timm.create_model("test_resnet", num_classes=len(COLOURS))
+    images, labels = normalised(folder)
+    optimiser = torch.optim.Adam(network.parameters(), 3e-3)
+    for _ in range(40):
+        nn.functional.cross_entropy(network(images), labels).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return network.eval()
 
 
 def tiny_backbone(size=64):

@@ -8,8 +8,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 
 @contextmanager
-def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that moves the bar on by a count."""
+def progress_bar(description: str | None, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that moves the bar on by a count. Without a description, none is drawn."""
     console = Console(stderr=True)
     with Progress(
         *Progress.get_default_columns(),
@@ -17,7 +17,7 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not (console.is_terminal or console.is_jupyter) or total == 0,
+        disable=not (console.is_terminal or console.is_jupyter) or not (total and description),
     ) as progress:
-        task = progress.add_task(description, total=total)
+        task = progress.add_task(description or "", total=total)
         yield lambda count: progress.advance(task, count)

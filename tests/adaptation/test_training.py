@@ -13,6 +13,7 @@ from rootshift.adaptation.training.augmentation import augment
 from rootshift.adaptation.training.network import SOURCE_ONLY
 from rootshift.adaptation.training.network_head import NetworkHead
 from rootshift.encoders.encoder import weights_digest
+from rootshift.learning import resumable
 from tests.support import glyphs, run, tiny_backbone, tiny_network
 
 
@@ -54,7 +55,7 @@ def test_dropping_patches_keeps_the_class_token_and_a_share_of_each_view():
 def test_a_resumed_run_ends_as_an_unbroken_one(source, target, monkeypatch, method, tmp_path):
     whole = train(source, target, method, train="all").model
     monkeypatch.setenv("ROOTSHIFT_CACHE", str(tmp_path))
-    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(resumable, "CHECKPOINT_SECONDS", 0)
     loss_at, numbers = trainer.Trainer.loss_at, []
 
     def stop_once(self, number):

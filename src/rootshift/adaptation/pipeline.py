@@ -40,7 +40,7 @@ from rootshift.engine.fetching import thumbnails
 
 _PLOTTED_A_SIDE = 300
 _ITEMS_SHOWN = 18
-_ITEMS_TO_LABEL = 100
+ITEMS_TO_LABEL = 100
 
 # A method is also given `refine` on the backbone's features, to start from or to learn from.
 FitMethod = Callable[[Problem, Refinement], Fit]
@@ -99,7 +99,7 @@ def adapt_with(
     notes: Sequence[str],
 ) -> Adaptation:
     """The model learns from the user's `answers`, if any has a label."""
-    plan = plan_labels(problem, checked.fit, _ITEMS_TO_LABEL)
+    plan = plan_labels(problem, checked.fit, ITEMS_TO_LABEL)
     by_row, source, lesson = answers_by_row(problem, answers, plan), problem.source.collection, None
     if any(answer.label for answer in by_row.values()):
         student = student_for(problem, checked, with_experts=with_experts)

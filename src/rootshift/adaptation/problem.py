@@ -67,14 +67,8 @@ class Problem:
         return len(self.source.collection.classes)
 
     def features_from(self, extractor: Extractor) -> FeaturePair:
-        def read_again(side: Domain) -> Tensor:
-            again = self.engine.read(side.collection, extractor)
-            if len(again) < len(side):  # The rows would no longer line up.
-                lost = again.collection.skipped[-1]
-                raise RootshiftError(f"{lost.path}: can no longer be read: {lost.reason}")
-            return again.features
-
-        return read_again(self.source), read_again(self.target)
+        read = self.engine.read_again
+        return read(self.source, extractor), read(self.target, extractor)
 
     def with_features(self, source: Tensor, target: Tensor) -> Self:
         """Other features of the same items."""

@@ -45,6 +45,8 @@ class EncoderSpec:
 class Extractor(nn.Module):
     """Anything that maps uint8 pixels, `[items, views, H, W, 3]`, to an array for each item."""
 
+    stays_local = False  # Its results are not cached, and it is not sent to Ray.
+
     @property
     def encoder(self) -> "Encoder":
         return next(module for module in self.modules() if isinstance(module, Encoder))

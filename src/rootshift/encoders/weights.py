@@ -23,6 +23,7 @@ State = dict[str, Tensor]
 _PREFERRED = re.compile(r"(?<![a-z])(ema|teacher)(?![a-z])")
 _WRAPPERS = re.compile(r"((\w*(state_dict|model)\w*|module|_orig_mod|net|backbone)\.)*")
 _SAFETENSORS_HEADER_AT = 8
+_TORCH_SIGNATURES = (b"PK", b"\x80")  # A zip archive, or the bare pickle of torch before 1.6.
 # What training scripts save beside the weights: their options, and scores from numpy.
 _NUMPY_SCALAR: Any = np.float64().__reduce__()[0]
 _PLAIN_DATA: list[Any] = [
@@ -47,7 +48,7 @@ def with_weights(
             for name, tensor in build(None).state_dict().items()
             if not name.endswith("num_batches_tracked") and not name.startswith(unused)
         }
-    state = _unwrapped(tensors, untrained)
+    state = under(prefix_of(tensors, untrained), tensors)
     unnamed = untrained.keys() - state.keys()
     try:
         # timm would list every tensor that it does not use, such as a classifier's.
@@ -70,20 +71,39 @@ def with_weights(
     return network
 
 
-def read_tensors(file: str | Path) -> State:
-    """Every tensor under its dotted name. No code runs from the file."""
-    if not Path(file).is_file():
-        raise RootshiftError(f"{file}: no such weights file")
+def is_checkpoint(file: Path) -> bool:
+    """Whether `torch.save` or safetensors wrote it, whatever its suffix."""
+    return _is_safetensors(file) or _start(file).startswith(_TORCH_SIGNATURES)
+
+
+def read_metadata(file: Path) -> dict[str, str]:
+    """Only a safetensors file has any. Damage is left for `read_state_dicts` to report."""
     try:
-        with Path(file).open("rb") as stream:
-            is_safetensors = stream.read(_SAFETENSORS_HEADER_AT + 1).endswith(b"{")
-            stream.seek(0)
-            with torch.serialization.safe_globals(_PLAIN_DATA):
-                saved = (
-                    safetensors.torch.load_file(file)
-                    if is_safetensors
-                    else torch.load(stream, "cpu", weights_only=True)
-                )
+        with safetensors.safe_open(file, "pt") as opened:
+            return opened.metadata() or {}
+    except safetensors.SafetensorError:
+        return {}
+
+
+def read_tensors(file: str | Path) -> State:
+    """Every tensor under its dotted name."""
+    return joined(read_state_dicts(file))
+
+
+def joined(state_dicts: Mapping[str, State]) -> State:
+    return {place + key: t for place, state in state_dicts.items() for key, t in state.items()}
+
+
+def read_state_dicts(file: str | Path) -> dict[str, State]:
+    """Each mapping of tensors by its place, such as `state_dict.`. No code runs from the file."""
+    is_safetensors = _is_safetensors(Path(file))
+    try:
+        with Path(file).open("rb") as stream, torch.serialization.safe_globals(_PLAIN_DATA):
+            saved = (
+                safetensors.torch.load_file(file)
+                if is_safetensors
+                else torch.load(stream, "cpu", weights_only=True)
+            )
     except pickle.UnpicklingError as error:
         raise RootshiftError(
             f"{file}: holds something other than weights, which is not opened as it could run "
@@ -91,19 +111,32 @@ def read_tensors(file: str | Path) -> State:
         ) from error
     except Exception as error:  # Each format fails in its own way.
         raise _unfit(file, " ".join(str(error).split())[:160] or "it is empty") from error
-    return dict(_flattened(saved, ""))
+    return dict(_state_dicts(saved, ""))
 
 
-def _flattened(saved: Any, name: str) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(saved, Tensor):
-        yield name, saved
-    elif isinstance(saved, Mapping):
+def _is_safetensors(file: Path) -> bool:
+    return _start(file).endswith(b"{")
+
+
+def _start(file: Path) -> bytes:
+    if not file.is_file():
+        raise RootshiftError(f"{file}: no such weights file")
+    try:
+        with file.open("rb") as stream:
+            return stream.read(_SAFETENSORS_HEADER_AT + 1)
+    except OSError as error:
+        raise RootshiftError(f"{file}: {error.strerror}") from error
+
+
+def _state_dicts(saved: Any, place: str) -> Iterator[tuple[str, State]]:
+    if isinstance(saved, Mapping):
+        yield place, {str(key): t for key, t in saved.items() if isinstance(t, Tensor)}
         for key, inner in saved.items():
-            yield from _flattened(inner, f"{name}.{key}" if name else str(key))
+            yield from _state_dicts(inner, f"{place}{key}.")
 
 
-def _unwrapped(tensors: State, needed: State) -> State:
-    """The tensors under the prefix, such as `state_dict.module.`, that has most of `needed`."""
+def prefix_of(tensors: State, needed: State) -> str:
+    """The prefix, such as `state_dict.module.`, under which `tensors` has most of `needed`."""
     counts = Counter(
         name[: dot.end()]
         for name in tensors
@@ -111,7 +144,10 @@ def _unwrapped(tensors: State, needed: State) -> State:
         if name[dot.end() :] in needed
     )
     usual = (match[0] for match in map(_WRAPPERS.match, tensors) if match)
-    prefix = max(counts or usual, key=lambda p: (counts[p], bool(_PREFERRED.search(p))), default="")
+    return max(counts or usual, key=lambda p: (counts[p], bool(_PREFERRED.search(p))), default="")
+
+
+def under(prefix: str, tensors: State) -> State:
     return {name[len(prefix) :]: t for name, t in tensors.items() if name.startswith(prefix)}
 
 
@@ -120,4 +156,4 @@ def _without_numbers(name: str) -> str:
 
 
 def _unfit(file: str | Path, reason: str) -> RootshiftError:
-    return RootshiftError(f"{file}: does not hold weights for this backbone: {reason}")
+    return RootshiftError(f"{file}: does not hold weights for this network: {reason}")

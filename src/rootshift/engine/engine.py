@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from torch import Tensor
 
 from rootshift import defaults
 from rootshift.aliases import Floats, Pixels
@@ -23,6 +24,7 @@ from rootshift.engine.extraction import extract, given_features
 from rootshift.engine.feature_cache import FeatureCache
 from rootshift.engine.ray_cluster import map_on_ray
 from rootshift.engine.threads import map_on_threads
+from rootshift.errors import RootshiftError
 
 _MOST_KEPT = 6
 # For smaller images the network is quicker than a file in the cache.
@@ -48,7 +50,7 @@ class Engine:
     """
 
     def __init__(self, device: str = defaults.DEVICE, *, ray: str | None = None) -> None:
-        self.runtime, self.cache, self._ray = Runtime.choose(device), Cache(), ray
+        self.runtime, self.cache, self.ray = Runtime.choose(device), Cache(), ray
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
         # By identity, so an extractor's weights must not change once it has been run.
         self._runners: WeakKeyDictionary[Extractor, BatchRunner] = WeakKeyDictionary()
@@ -59,13 +61,23 @@ class Engine:
         if extractor is None or collection.holds_features:
             return given_features(collection)
         cache = None
-        if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE:
+        if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE and not extractor.stays_local:
             cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime.dtype)
         on_ray = partial(BatchRunner, extractor, self.runtime)
-        compute = partial(self.map, on_ray if self._ray else partial(self.runner, extractor))
+        compute = partial(self.map, on_ray if self.ray else partial(self.runner, extractor))
+        if extractor.stays_local:
+            compute = partial(self._map_here, BatchRunner(extractor, self.runtime))
         domain = extract(collection, compute, batch_size(extractor, self.runtime), cache)
         self.cache.keep_to_limit()
         return domain
+
+    def read_again(self, domain: Domain, extractor: Extractor) -> Tensor:
+        """Other features of a domain's items, row for row."""
+        again = self.read(domain.collection, extractor)
+        if len(again) < len(domain):
+            lost = again.collection.skipped[-1]
+            raise RootshiftError(f"{lost.path}: can no longer be read: {lost.reason}")
+        return again.features
 
     def encode(self, images: Pixels, extractor: Extractor) -> Floats:
         """Features of `[items, views, H, W, 3]` that are in memory, without the cache."""
@@ -80,9 +92,9 @@ class Engine:
         if (first := next(tasks, None)) is None:
             return iter(())
         tasks = chain([first], tasks)
-        if self._ray:
+        if self.ray:
             on_gpu = self.runtime.device.type == "cuda"
-            return map_on_ray(make_work, tasks, address=self._ray, on_gpu=on_gpu)
+            return map_on_ray(make_work, tasks, address=self.ray, on_gpu=on_gpu)
         return self._map_here(make_work(), tasks)
 
     def encoder(self, backbone: BackboneLike, **options: Any) -> Encoder:

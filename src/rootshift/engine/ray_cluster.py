@@ -32,7 +32,7 @@ def map_on_ray(
     on_gpu: bool,
 ) -> Iterator[Any]:
     """Results in order. Each worker calls `make_work` once, and a dead one's tasks are redone."""
-    ray = _connect(address)
+    ray = connect_to_ray(address)
     resources = ray.cluster_resources()
     # With every CPU given to a worker, Ray Data's own tasks would wait for ever.
     available = resources.get("GPU", 0) if on_gpu else resources["CPU"] - 1
@@ -84,7 +84,7 @@ class _Worker:
         return {"result": np.frombuffer(self._pickle.dumps(result), np.uint8)}
 
 
-def _connect(address: str) -> Any:
+def connect_to_ray(address: str) -> Any:
     if address == LOCAL:
         os.environ.update(_LOCAL_SETTINGS)  # Ray reads some of these when it is imported.
     import_extra("ray.data", extra="ray", purpose="--ray")

@@ -21,7 +21,7 @@ def train(
     scheduler: LRScheduler,
     steps: range,
     *,
-    title: str,
+    title: str | None,
     on_check: Callable[[int], None] = lambda done: None,
 ) -> None:
     """Minimise `loss_at(step)` with the scheduler's optimiser.

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,19 +56,11 @@ class _Whole(nn.Module):
 def export_onnx(model: Model, file: Path, *, side: Side, views: int) -> Export:
     if isinstance(model.extractor, LevelFeatures):
         raise RootshiftError("a levels model cannot be exported; every other method can")
-    onnx = import_extra("onnx", extra="onnx", purpose="export")
-    import_extra("onnxscript", extra="onnx", purpose="export")
     name, example, preprocessing = _input(model, side, views)
+    metadata = {"classes": json.dumps(model.classes), "preprocessing": preprocessing, "side": side}
     with staged_file(file, signature=_PRODUCER.encode()) as staged:
-        graph = _trace(_Whole(model, side, has_views=views > 1).eval(), name, example)
-        graph.producer_name = _PRODUCER
-        for node in graph.graph.node:
-            del node.metadata_props[:]  # Stack traces, with the paths of this machine.
-        onnx.helper.set_model_props(
-            graph,
-            {"classes": json.dumps(model.classes), "preprocessing": preprocessing, "side": side},
-        )
-        staged.write_bytes(graph.SerializeToString())
+        whole = _Whole(model, side, has_views=views > 1).eval()
+        staged.write_bytes(traced(whole, example, [name], _OUTPUTS, metadata))
     return Export(str(file), name, _OUTPUTS, preprocessing, model.classes)
 
 
@@ -91,7 +84,16 @@ def _input(model: Model, side: Side, views: int) -> tuple[str, Tensor, str]:
     return "pixels", torch.zeros(2, *shape, dtype=torch.uint8), preprocessing
 
 
-def _trace(module: nn.Module, name: str, example: Tensor) -> Any:
+def traced(
+    module: nn.Module,
+    example: Tensor,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    metadata: dict[str, str],
+) -> bytes:
+    """The module as an ONNX file, for batches of any size."""
+    onnx = import_extra("onnx", extra="onnx", purpose="export")
+    import_extra("onnxscript", extra="onnx", purpose="export")
     with (
         quiet("torch.onnx"),
         warnings.catch_warnings(action="ignore"),
@@ -101,12 +103,17 @@ def _trace(module: nn.Module, name: str, example: Tensor) -> Any:
             program: Any = torch.onnx.export(
                 module,
                 (example,),
-                input_names=[name],
-                output_names=list(_OUTPUTS),
+                input_names=inputs,
+                output_names=outputs,
                 dynamic_shapes=({0: "batch"},),
                 dynamo=True,
             )
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).splitlines()[0]
-            raise RootshiftError(f"this backbone cannot be exported to ONNX: {cause}") from error
-    return program.model_proto
+            raise RootshiftError(f"this network cannot be exported to ONNX: {cause}") from error
+    graph = program.model_proto
+    graph.producer_name = _PRODUCER
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+    onnx.helper.set_model_props(graph, metadata)
+    return graph.SerializeToString()

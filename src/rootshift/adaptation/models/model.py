@@ -44,6 +44,7 @@ class Predictions(Result):
     predictions: tuple[Prediction, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
+    classifier: str | None = None  # The name of the user's own, if the answers are its.
 
     @property
     def labels(self) -> list[str]:
@@ -51,6 +52,11 @@ class Predictions(Result):
 
     @property
     def headline(self) -> str:
+        if self.classifier:
+            return (
+                f"Items classified by {self.classifier}: {len(self.predictions):,}. The "
+                "confidences are its own, and no item is checked for being unfamiliar."
+            )
         unfamiliar = sum(prediction.unfamiliar for prediction in self.predictions)
         return (
             f"Items classified: {len(self.predictions):,}. Flagged as unfamiliar: {unfamiliar:,}."
@@ -72,6 +78,7 @@ class Model:
     scales: Mapping[Side, PixelScale] = field(default_factory=dict, repr=False)
     # The start of each hash of a target item whose label it learned, which cannot test it.
     learned: frozenset[str] = field(default=frozenset(), repr=False)
+    name: str | None = None  # Set only for the user's own classifier.
 
     @property
     def preprocessing(self) -> Preprocessing | None:
@@ -106,7 +113,7 @@ class Model:
             Prediction(item.name, self.classes[index], round(confidence, 4), bool(unfamiliar))
             for item, confidence, index, unfamiliar in zip(collection.items, *columns, strict=True)
         )
-        return Predictions(tuple(predictions), collection.skipped, collection.notes)
+        return Predictions(tuple(predictions), collection.skipped, collection.notes, self.name)
 
 
 class PlainHead(Head):

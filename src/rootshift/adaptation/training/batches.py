@@ -76,9 +76,9 @@ class Batches(ABC):
             undistorted = self._vary(stored[size:], None)
         return Batch(inputs, self.labels[drawn["source"]], rows[size:], undistorted)
 
-    def unchanged(self, side: Side, size: int) -> Iterator[Tensor]:
-        """The inputs of `rows[side]` in order, without augmentation."""
-        return (self._vary(stored, None) for stored in self._stores[side][:, 0].split(size))
+    def unchanged_source(self, size: int) -> Iterator[Tensor]:
+        """The inputs of the source's rows in order, without augmentation."""
+        return (self._vary(stored, None) for stored in self._stores["source"][:, 0].split(size))
 
     def _pick(self, side: Side, rows: Tensor, generator: torch.Generator) -> Tensor:
         """One variant of each of these items, and some of its views."""

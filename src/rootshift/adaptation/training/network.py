@@ -121,7 +121,7 @@ def train_network(problem: Problem, training: Training, teacher: Fit | None) -> 
     """The default preset needs a `teacher`, if any of its loss terms uses the target."""
     trainer, _, head = run = network_trainer(problem, training, teacher)
     trainer.run(identity=training)
-    source = trainer.features("source")
+    source = trainer.source_features()
     trainer.learner.cpu()
     _describe_source(head.eval(), source, trainer.batches, trainer.schedule)
     return run

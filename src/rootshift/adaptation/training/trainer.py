@@ -1,30 +1,23 @@
 """Training on a `Problem`: a source of batches, a list of loss terms, and checkpoints."""
 
-import math
-import time
 from collections.abc import Sequence
 from typing import Any, Self, cast
 
-import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
 
 from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.training.batches import Batches
 from rootshift.adaptation.training.losses import Outputs
 from rootshift.adaptation.training.training_settings import Schedule
-from rootshift.aliases import Side
 from rootshift.cache import cache_key
 from rootshift.encoders.encoder import Encoder, weights_digest
 from rootshift.isolation import reseed, seeded
-from rootshift.learning.loop import Diverged, train
+from rootshift.learning.loop import Diverged
+from rootshift.learning.resumable import step_seed, train_resumably, warm_cosine
 
-CHECKPOINT_SECONDS = 60.0
 _MOMENTUM = 0.9
 _SGD_DECAY = 5e-4
-_WARM_UP = 0.1
 _COOL_DOWN = 0.3
 
 
@@ -81,8 +74,6 @@ def _drop_patches(tokens: Tensor, prefix: int, share: float) -> Tensor:
 
 
 class Trainer:
-    """Each step is seeded by its number, so a run that resumes ends as an unbroken one does."""
-
     def __init__(
         self,
         problem: Problem,
@@ -97,7 +88,7 @@ class Trainer:
         self._state.to(problem.engine.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if learner.encoder:
             learner.encoder.choose_attention(problem.engine.runtime)
-        self._optimiser = self._make_optimiser()
+        self.optimiser = self._make_optimiser()
 
     def run(self, *, identity: object) -> None:
         """Train. `identity` is whatever sets the terms apart besides their state."""
@@ -107,38 +98,20 @@ class Trainer:
         inputs = [encoder and encoder.fingerprint() for encoder in encoders], problem.engine.runtime
         state = weights_digest(self._state), self.schedule, identity, problem.seed
         key = cache_key(state, data, inputs)
-        steps = range(self._resume(cache.get(key)), self.schedule.steps)
-        saved_at = time.monotonic()
-
-        def save_if_due(done: int) -> None:
-            nonlocal saved_at
-            if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                cache.put(key, self._checkpoint(done))
-                saved_at = time.monotonic()
-
-        try:
-            with seeded(problem.seed, problem.engine.runtime.device):
-                train(
-                    self.loss_at,
-                    self.scheduler(steps),
-                    steps,
-                    title="Training",
-                    on_check=save_if_due,
-                )
-        except Diverged:
-            cache.discard(key)
-            raise
-        if steps:  # So the same run again, as with new labels, takes no training.
-            self._optimiser.state.clear()
-            cache.put(key, self._checkpoint(steps.stop))
+        with seeded(problem.seed, problem.engine.runtime.device):
+            train_resumably(
+                self._state,
+                self.loss_at,
+                self.optimiser,
+                self._rate_factor,
+                steps=self.schedule.steps,
+                store=cache,
+                key=key,
+            )
         self.learner.eval()
 
-    def scheduler(self, steps: range) -> LambdaLR:
-        total = self.schedule.steps
-        return LambdaLR(self._optimiser, lambda n: self._rate_factor((steps.start + n) / total))
-
     def loss_at(self, step: int) -> Tensor:
-        seed = int(np.random.SeedSequence([self._problem.seed, step]).generate_state(1)[0])
+        seed = step_seed(self._problem.seed, step)
         generator = reseed(seed, self._problem.engine.runtime.device)  # Dropout draws from it too.
         size = self.schedule.batch_size
         batch = self.batches.draw(size, generator)
@@ -164,10 +137,10 @@ class Trainer:
         return self.learner.classifier(features.float())
 
     @torch.no_grad()
-    def features(self, side: Side) -> Tensor:
+    def source_features(self) -> Tensor:
         """The present features of the items that training draws on, without augmentation."""
         self.learner.eval()
-        inputs = self.batches.unchanged(side, 2 * self.schedule.batch_size)
+        inputs = self.batches.unchanged_source(2 * self.schedule.batch_size)
         with self._problem.engine.runtime.autocast():
             features = torch.cat([self.learner.features(batch).float() for batch in inputs])
         if not features.isfinite().all():
@@ -191,30 +164,4 @@ class Trainer:
         if self.schedule.optimiser == "sgd":
             # The decay of DANN and CDAN, brought to rest because the last step is the result.
             return (1 + 10 * progress) ** -0.75 * min((1 - progress) / _COOL_DOWN, 1)
-        return min(progress / _WARM_UP + 0.01, 1) * (1 + math.cos(math.pi * progress)) / 2
-
-    def _checkpoint(self, done: int) -> Any:
-        tensors = {f"state.{name}": t for name, t in self._state.state_dict().items()}
-        for index, moments in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser.{index}.{name}": t for name, t in moments.items()}
-        tensors = {name: t.cpu().contiguous().clone() for name, t in tensors.items()}
-        encoded = safetensors.torch.save({**tensors, "done": torch.tensor(done)})
-        return np.frombuffer(encoded, np.uint8)
-
-    def _resume(self, checkpoint: Any) -> int:
-        """Take up a checkpoint, if there is one, and return the number of steps done."""
-        if checkpoint is None:
-            return 0
-        tensors = safetensors.torch.load(checkpoint.tobytes())
-        done = int(tensors.pop("done"))
-        self._state.load_state_dict(
-            {n: tensors.pop(f"state.{n}") for n in self._state.state_dict()}
-        )
-        parameters = [p for group in self._optimiser.param_groups for p in group["params"]]
-        for name, moment in tensors.items():
-            _, index, kind = name.split(".")
-            parameter = parameters[int(index)]
-            # Fused optimisers need each moment in its parameter's memory layout.
-            like = torch.empty_like(parameter).copy_(moment) if moment.ndim else moment
-            self._optimiser.state[parameter][kind] = like.to(parameter.device)
-        return done
+        return warm_cosine(progress)
