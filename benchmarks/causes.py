@@ -14,10 +14,13 @@ from sklearn.preprocessing import normalize
 
 from benchmarks.common import compute_parser, in_parallel, print_table
 from benchmarks.planted_causes import CLASSES_KEPT, LEVELS, PLANTING_ORDER, WAYS, saved_as_jpeg
-from rootshift.diagnosis.causes import Sample, cause_cost, find_causes, name_causes
-from rootshift.diagnosis.masks import object_masks
+from rootshift.diagnosis.causes import Sample, cause_cost, find_causes
+from rootshift.diagnosis.detection import mean_looks
+from rootshift.diagnosis.masks import object_masks, show_one_object
+from rootshift.domainness.local_features import IMAGE_SIZE, LocalFeatures
 from rootshift.encoders.backbones import build_encoder
 from rootshift.encoders.runtime import Runtime
+from rootshift.engine.engine import Engine
 
 MODELS = ("dinov2-small", "resnet18")
 POOL = 900  # photos of a collection that the trials draw from
@@ -77,6 +80,16 @@ def dinov2_pass(pixels, device):
 
 
 @cache
+def embedders(device):
+    engine = Engine(device)
+    extractor = LocalFeatures(engine.encoder("resnet18", size=IMAGE_SIZE))
+    return {
+        "embed": partial(embed, name=MODELS[0], device=device),
+        "embed_looks": partial(mean_looks, extractor=extractor, engine=engine),
+    }
+
+
+@cache
 def photos(data, base):
     """Paths and labels."""
     folder = data / "office31" / base
@@ -121,6 +134,8 @@ def fit_classifier(features, labels):
 def as_samples(source, target, labels):
     both = (np.concatenate([source[key], target[key]]) for key in ("patches", "pixels"))
     masks = np.split(object_masks(*both), [len(labels)])
+    if not show_one_object(*masks):
+        masks = [np.ones_like(side) for side in masks]
     classes = (labels, fit_classifier(source["pooled"], labels)(target["pooled"]))
     return [
         Sample(s["pixels"], s["details"], s["pooled"], m, np.arange(len(m)), c, s["sizes"])
@@ -135,7 +150,7 @@ def planted(path, plantings, random):
     return image
 
 
-def run_trial(trial, *, data, images, device):
+def run_trial(trial, *, data, images, device, costs):
     random = np.random.default_rng(trial.seed)
     paths, labels = photos(data, trial.base)
     clean = clean_views(data, trial.base, device)
@@ -155,11 +170,12 @@ def run_trial(trial, *, data, images, device):
 
     samples = as_samples(source, target, labels[source_rows])
     start = time.process_time()
-    causes = {cause.name: cause for cause in name_causes(*samples, seed=trial.seed)}
+    findings = find_causes(*samples, **embedders(device), seed=trial.seed)
+    causes = {cause.name: cause for cause in findings.causes}
     seconds = time.process_time() - start
 
     losses = {}
-    if len(trial.plantings) == len(looks) == 1 and looks[0].cause in causes:
+    if costs and len(trial.plantings) == len(looks) == 1 and looks[0].cause in causes:
         tested = [(rows, pick(clean, rows)) for rows in (held_out, target_rows)]
         masks = [object_masks(views["patches"], views["pixels"]) for _, views in tested]
         for model in MODELS:
@@ -169,7 +185,7 @@ def run_trial(trial, *, data, images, device):
             def classify(pixels, model=model, decide=decide):
                 return decide(embed(pixels, model, device))
 
-            costs = [
+            found = [
                 cause_cost(
                     causes[looks[0].cause],
                     *(views["pixels"], mask, labels[rows], classify),
@@ -179,8 +195,8 @@ def run_trial(trial, *, data, images, device):
             ]
             before = np.mean(decide(features[target_rows]) == labels[target_rows])
             after = np.mean(classify(target["pixels"]) == labels[target_rows])
-            if all(costs):
-                losses[model] = (before - after, *(cost.lost for cost in costs))
+            if all(found):
+                losses[model] = (before - after, *(cost.lost for cost in found))
     return Outcome(trial, list(causes), losses, seconds)
 
 
@@ -236,8 +252,8 @@ def summary(name, outcomes):
 def real_pair(*, data, images, device, source="amazon", target="webcam"):
     views = [pick(clean_views(data, base, device), slice(images)) for base in (source, target)]
     samples = as_samples(*views, photos(data, source)[1][:images])
-    findings = find_causes(*samples, embed=partial(embed, name=MODELS[0], device=device))
-    rows = [(cause.name, f"{cause.effect:.2f}", cause.direction) for cause in findings.causes]
+    findings = find_causes(*samples, **embedders(device))
+    rows = [(cause.name, f"{cause.share:.2f}", cause.direction) for cause in findings.causes]
     return [*rows, ("unexplained", f"{findings.unexplained:.2f}", "")]
 
 
@@ -272,11 +288,14 @@ def main():
     parser.add_argument("--bases", nargs="+", default=["amazon", "webcam"])
     parser.add_argument("--images", type=int, default=200, help="a side")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-costs", action="store_true", help="only name the causes")
     options = parser.parse_args()
     shared = {"data": options.data, "images": options.images, "device": options.device}
     cases = [(trial,) for trial in trials(options.bases, options.seed)]
-    report(list(in_parallel(partial(run_trial, **shared), cases, options.jobs)))
-    print_table(["Amazon against Webcam", "Effect", "Direction"], real_pair(**shared))
+    work = partial(run_trial, **shared, costs=not options.no_costs)
+    report(list(in_parallel(work, cases, options.jobs)))
+    if {"amazon", "webcam"} <= set(options.bases):
+        print_table(["Amazon against Webcam", "Share", "Direction"], real_pair(**shared))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from PIL import Image
 
-from rootshift.diagnosis.masks import object_masks
+from rootshift.diagnosis.mask_files import read_mask
+from rootshift.diagnosis.masks import object_masks, show_one_object
 from rootshift.errors import RootshiftError
 
 
@@ -33,3 +35,27 @@ def test_features_of_other_images_are_refused():
     patches, pixels, _ = discs(3, seed=0)
     with pytest.raises(RootshiftError, match="per image"):
         object_masks(patches[:2], pixels)
+
+
+@pytest.mark.parametrize(
+    ("palette", "options"), [([9, 9, 9, 9, 9, 9], {"transparency": 1}), ([255] * 3 + [0] * 3, {})]
+)
+def test_a_palette_mask_is_read_as_it_is_shown(tmp_path, palette, options):
+    is_background = np.broadcast_to(np.arange(224) > 50, (224, 224))
+    mask = Image.fromarray(is_background.astype("u1"))
+    mask.putpalette(palette)
+    mask.save(tmp_path / "a.png", **options)
+    assert (read_mask(tmp_path / "a.png") == ~is_background).all()
+
+
+def test_masks_of_scenes_and_textures_are_not_trusted():
+    down, across = np.ogrid[:224, :224]
+    disc = np.hypot(down - 112, across - 112) < 50
+    scraps = (down // 16 % 3 == 1) & (across // 16 % 3 == 1)
+    skyline = np.broadcast_to(down < 100, disc.shape)
+    disc, scraps, skyline = (np.stack([mask] * 5) for mask in (disc, scraps, skyline))
+    assert show_one_object(disc, disc)
+    assert show_one_object(disc, skyline)  # The object may leave the frame on one side.
+    assert not show_one_object(disc, scraps)
+    assert not show_one_object(skyline, skyline)
+    assert not show_one_object(disc, np.zeros_like(disc))

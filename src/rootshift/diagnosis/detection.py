@@ -1,15 +1,16 @@
 """The shift test from end to end: features, near duplicates, held-out evidence, the statistic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
-from rootshift.aliases import Flags, Floats, Integers, Side
+from rootshift.aliases import Flags, Floats, Integers, Pixels, Side
 from rootshift.data.collection import Collection
 from rootshift.data.items import Item
+from rootshift.data.pixels.images import resize_all
 from rootshift.diagnosis.duplicates import near_duplicate_groups
 from rootshift.diagnosis.shift_test import Shift, can_cross_fit, folds_by_side, measure_shift
 from rootshift.domainness.evidence import Evidence, held_out_evidence
@@ -32,6 +33,7 @@ class Detection:
     folds: Integers
     evidence: Evidence | None  # None when there are too few items to hold any out.
     shift: Shift
+    embed_looks: Callable[[Pixels], Floats]  # The same early features, of any images.
 
     @cached_property
     def items(self) -> tuple[Item, ...]:
@@ -59,7 +61,13 @@ def detect_shift(
     findings = compare_features(
         features, is_target, engine.runtime, seed=seed, items=source.items + target.items
     )
-    return Detection(source, target, is_target, copies, *findings)
+    embed_looks = partial(mean_looks, extractor=extractor, engine=engine)
+    return Detection(source, target, is_target, copies, *findings, embed_looks)
+
+
+def mean_looks(images: Pixels, *, extractor: LocalFeatures, engine: Engine) -> Floats:
+    resized = resize_all(images, (extractor.preprocessing.size,) * 2)
+    return engine.encode(resized[:, None], extractor).mean(axis=(1, 2), dtype=np.float32)
 
 
 def compare_features(

@@ -9,6 +9,7 @@ from rootshift.data.collection import Skipped
 from rootshift.defaults import MapMethod
 from rootshift.diagnosis.impact import Impact
 from rootshift.diagnosis.map_examples import MapExample
+from rootshift.diagnosis.remedies.remedy import Remedy
 from rootshift.diagnosis.roots import Location, NamedCause
 from rootshift.diagnosis.shift_test import (
     FEWEST_GROUPS,
@@ -17,8 +18,10 @@ from rootshift.diagnosis.shift_test import (
     Shift,
     ShiftVerdict,
 )
+from rootshift.diagnosis.unmatched import UnmatchedGroup
 from rootshift.results import Result
 
+_MOSTLY = 0.7
 _SIZES = (
     (0.9, "differ strongly"),
     (0.75, "differ clearly"),
@@ -63,10 +66,29 @@ class Explanation(Result):
     foreground: Location | None = None
     causes: tuple[NamedCause, ...] = ()
     unexplained: float | None = None
+    unmatched: tuple[UnmatchedGroup, ...] = ()  # Sought only if the causes explain little.
+    remedy: Remedy | None = None
 
     @property
     def headline(self) -> str:
-        return " ".join(filter(None, (self.finding, self.evidence, self.consequence)))
+        remedy = self.remedy.finding if self.remedy else None
+        parts = self.finding, self.evidence, self.consequence, self.shortfall, remedy
+        return " ".join(filter(None, parts))
+
+    @property
+    def is_mostly_unexplained(self) -> bool:
+        return self.unexplained is not None and self.unexplained > _MOSTLY
+
+    @property
+    def shortfall(self) -> str | None:
+        if self.unexplained is None or not self.is_mostly_unexplained:
+            return None
+        sentence = "No known cause explains the difference."
+        if self.causes:
+            sentence = f"The known causes explain little of it ({1 - self.unexplained:.0%})."
+        if share := sum(group.share for group in self.unmatched):
+            sentence += f" {share:.0%} of the target's images have no counterpart in the source."
+        return sentence
 
     @property
     def finding(self) -> str:
@@ -97,10 +119,17 @@ class Explanation(Result):
 
     @property
     def consequence(self) -> str | None:
-        if self.verdict != "shift" or not self.impact or not self.estimate:
+        if not (self.impact and self.estimate) or not (
+            self.verdict == "shift" or self.impact.measured
+        ):
             return None
         impact, target = self.impact, self.estimate.before
         on_source = f"The accuracy of {impact.model} is {impact.source_accuracy:.0%} on the source"
+        if found := impact.measured:
+            return (
+                f"{on_source}, and {found.accuracy:.0%} ({found.low:.0%} to {found.high:.0%}) on "
+                f"{found.count} labelled target images."
+            )
         span = f"{target.low:.0%} to {target.high:.0%}"
         if not target.reliable:
             return (

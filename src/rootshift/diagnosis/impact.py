@@ -1,20 +1,30 @@
 """Whether the shift matters: accuracy on the source, and its estimate on the target."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rootshift.adaptation.experts.ensemble import fit_experts
+from rootshift.adaptation.labelling.measurement import MeasuredAccuracy
 from rootshift.adaptation.pipeline import fit_and_estimate
 from rootshift.adaptation.problem import Problem
 from rootshift.adaptation.refine.frozen_methods import fit_refined
 from rootshift.adaptation.refine.source_fit import SourceFit, fit_source
-from rootshift.adaptation.uncertainty.estimate import Estimates
-from rootshift.aliases import Integers
-from rootshift.diagnosis.classifiers import Classify, ImageClassifier, fit_to_source
+from rootshift.adaptation.uncertainty.estimate import Estimates, Reference
+from rootshift.aliases import Integers, Pixels
+from rootshift.classifier.as_model import read_pixels
+from rootshift.classifier.checking import fit_to_source
+from rootshift.classifier.image_classifier import ImageClassifier
+from rootshift.classifier.user_model import UserModel
+from rootshift.data.collection import Collection
+from rootshift.defaults import SIZE
 from rootshift.diagnosis.observation import Observation
-from rootshift.diagnosis.user_model import UserModel
+from rootshift.encoders.encoder import Encoder
 from rootshift.engine.domain import Domain
 from rootshift.engine.engine import Engine
 from rootshift.learning.folds import stratified_folds
@@ -30,10 +40,28 @@ class Impact:
     model: str  # Whose accuracy this is.
     source_accuracy: float
     lost: float  # From there to the estimate on the target.
+    measured: MeasuredAccuracy | None = None  # On the user's target labels.
 
     @property
     def matters(self) -> bool:
         return self.lost > NEGLIGIBLE_LOSS
+
+
+class LabelledTarget(NamedTuple):
+    pixels: Pixels
+    labels: Integers  # Among the source's classes.
+    answers: Integers  # The classifier's.
+
+
+@dataclass(frozen=True)
+class OwnClassifier:
+    """The user's, with what its answers on the target are judged by."""
+
+    classifier: ImageClassifier
+    classes: tuple[str, ...]  # The source's.
+    on_target: Integers
+    reference: Reference
+    labelled: LabelledTarget | None
 
 
 @dataclass(frozen=True)
@@ -43,40 +71,72 @@ class Assessment:
     classes: Integers  # For each item: its label in the source, its prediction in the target.
     # For the cost of a cause: some source rows, their classifier, and its answers as they are.
     held_out: Integers
-    classify: Classify
+    classify: Callable[[Pixels], Integers]
     clean_predictions: Integers
+    own: OwnClassifier | None = None
 
 
-def assess(
-    observation: Observation, user_model: UserModel | None, engine: Engine, *, seed: int
-) -> Assessment:
-    """The source must be labelled throughout."""
-    source, count = observation.source, len(observation.source)
-    labels, on_target = source.labels.numpy(), None
-    held_out = np.sort(np.random.default_rng(seed).permutation(count)[:COSTED_IMAGES])
-    if user_model:
-        classes = source.collection.classes
-        classifier = fit_to_source(user_model, classes, observation.pixels[:count], labels)
-        on_target = torch.from_numpy(classifier.classify(observation.pixels[count:]))
-    else:
-        heads = _CrossFitted(source, seed)
-        classifier = ImageClassifier(
-            f"a linear classifier on {observation.backbone} features",
-            lambda pixels: heads.predict(torch.from_numpy(observation.embed(pixels)), held_out),
-            heads.predict(source.features, np.arange(count)),
-        )
-    problem = Problem(source, observation.target, None, engine, seed)
-    checked = fit_and_estimate(problem, fit_refined, before=on_target)
-    source_accuracy = float((classifier.on_source == labels).mean())
-    lost = source_accuracy - checked.estimates.before.accuracy
+def assess_stand_in(observation: Observation, engine: Engine, *, seed: int) -> Assessment:
+    """For a linear classifier on the backbone's features."""
+    source, held_out = observation.source, _costed_rows(observation, seed)
+    heads, labels = _CrossFitted(source, seed), source.labels.numpy()
+    on_source = heads.predict(source.features, np.arange(len(source)))
+    checked = fit_and_estimate(Problem(source, observation.target, None, engine, seed), fit_refined)
+    name = f"a linear classifier on {observation.backbone} features"
+    accuracy = float((on_source == labels).mean())
     return Assessment(
-        Impact(classifier.name, source_accuracy, lost),
+        Impact(name, accuracy, accuracy - checked.estimates.before.accuracy),
         checked.estimates,
         np.concatenate([labels, checked.after.class_indices]),
         held_out,
-        classifier.classify,
-        classifier.on_source[held_out],
+        lambda pixels: heads.predict(torch.from_numpy(observation.embed(pixels)), held_out),
+        on_source[held_out],
     )
+
+
+def assess_own(
+    observation: Observation,
+    model: UserModel,
+    labelled: Collection | None,
+    default_backbone: Encoder | None,
+    engine: Engine,
+    *,
+    seed: int,
+) -> Assessment:
+    """With `default_backbone`, the classifier is judged by all of `adapt`'s experts."""
+    source, held_out = observation.source, _costed_rows(observation, seed)
+    labels, classes = source.labels.numpy(), source.collection.classes
+    source_pixels, target_pixels = np.split(observation.pixels, [len(source)])
+    classifier, on_source = fit_to_source(model, classes, source_pixels, labels)
+    classify = partial(classifier.classify, classes=classes)
+    on_target = classify(target_pixels)
+    checked = fit_and_estimate(
+        Problem(source, observation.target, default_backbone, engine, seed),
+        fit_experts if default_backbone else fit_refined,
+        before=torch.from_numpy(on_target),
+    )
+    known = measured = None
+    if labelled:
+        read = read_pixels(labelled, SIZE, engine)
+        pixels = read.features.numpy()
+        truth = np.array([classes.index(str(label)) for label in read.collection.labels])
+        known = LabelledTarget(pixels, truth, classify(pixels))
+        measured = MeasuredAccuracy.of(known.answers.tolist(), truth.tolist())
+    accuracy = float((on_source == labels).mean())
+    return Assessment(
+        Impact(classifier.name, accuracy, accuracy - checked.estimates.before.accuracy, measured),
+        checked.estimates,
+        np.concatenate([labels, checked.after.class_indices]),
+        held_out,
+        classify,
+        on_source[held_out],
+        OwnClassifier(classifier, classes, on_target, checked.fit.reference, known),
+    )
+
+
+def _costed_rows(observation: Observation, seed: int) -> Integers:
+    order = np.random.default_rng(seed).permutation(len(observation.source))
+    return np.sort(order[:COSTED_IMAGES])
 
 
 class _CrossFitted:

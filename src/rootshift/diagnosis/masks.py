@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,6 +19,9 @@ COLOR_ROUNDS = 3
 COLOR_WEIGHT = 0.55  # the most by which colour can move a score
 CUT = 0.8  # high, because patches next to an object also attend to it
 EPSILON = 1e-6
+MAIN_PART = 0.8  # of a mask's area
+IN_ONE_PIECE = 0.6  # of a side's masks
+MOST_ON_RIM = 0.08
 
 
 def object_masks(patches: Floats, pixels: Pixels) -> Flags:
@@ -42,6 +46,22 @@ def object_masks(patches: Floats, pixels: Pixels) -> Flags:
         scores = (probed + _unlike_rim(features, (1 - probed) ** 2)) / 2
         masks[rows] = _outline(scores, torch.tensor(pixels[rows])).numpy()
     return masks
+
+
+def show_one_object(source: Flags, target: Flags) -> bool:
+    """Whether automatic masks can be trusted. In scenes and textures they are scraps or spill out.
+
+    Objects may leave the frame on one side, as they do when the camera is closer.
+    """
+    sides = [masks[:, ::2, ::2] for masks in (source, target)]
+    are_whole = all(np.mean([_is_one_piece(m) for m in masks]) >= IN_ONE_PIECE for masks in sides)
+    rims = (np.hstack([m[:, 0], m[:, -1], m[:, :, 0], m[:, :, -1]]).mean(axis=1) for m in sides)
+    return are_whole and any(np.median(rim) <= MOST_ON_RIM for rim in rims)
+
+
+def _is_one_piece(mask: Flags) -> bool:
+    areas = np.bincount(ndimage.label(mask)[0].ravel())[1:]
+    return bool(areas.max(initial=0) > MAIN_PART * areas.sum())
 
 
 def _unit(patches: Floats) -> Tensor:

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from rootshift import defaults
 from rootshift.aliases import Flags, Floats, Pixels, Side
 from rootshift.diagnosis.causes import Advice, Cause, Cost, Sample, advise, cause_cost, find_causes
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.foreground import Regions, RegionVerdict, split_domainness
 from rootshift.diagnosis.impact import Assessment
 from rootshift.diagnosis.mask_files import read_mask
-from rootshift.diagnosis.masks import object_masks
+from rootshift.diagnosis.masks import object_masks, show_one_object
 from rootshift.diagnosis.observation import Observation
+from rootshift.diagnosis.remedies.remedy import Remedies, Remedy, try_remedies
+from rootshift.diagnosis.remedies.trials import Gain
 
 _MASKS_SHOWN_A_SIDE = 4
 
@@ -24,6 +28,7 @@ class ExamplePair:
     target: str
     source_pixels: Pixels = field(repr=False)
     target_pixels: Pixels = field(repr=False)
+    outlines: tuple[Flags, Flags] | None = field(repr=False)  # Of a mark, in each of the two.
 
 
 @dataclass(frozen=True)
@@ -32,24 +37,44 @@ class NamedCause:
     direction: str
     effect: float
     symptoms: tuple[str, ...]
-    cost: Cost | None
+    share: float | None  # Of the gap in features.
+    cost: Cost | None  # When it is applied to the source.
+    gain: Gain | None  # When it is undone on the target, in agreement with an adapted model.
     advice: Advice
     examples: tuple[ExamplePair, ...]
 
     @property
     def extent(self) -> str:
-        """`effect`, as a sentence."""
+        if self.share is not None:
+            return f"This alone accounts for {self.share:.0%} of the difference between the sides."
         if self.name == "class_mix":
             return f"{self.effect:.0%} of the images would have to change class to undo this."
         return f"This alone tells an image's side {(1 + self.effect) / 2:.0%} of the time."
 
     @property
     def consequence(self) -> str:
-        if not self.cost:
-            return ""
-        lost, low, high = (100 * x for x in (self.cost.lost, self.cost.low, self.cost.high))
-        points = f"{lost:z.0f} points of accuracy ({low:z.0f} to {high:z.0f})"
-        return f"Applied to source images, it costs {points}."
+        sentences = []
+        if self.cost:
+            lost, low, high = (100 * x for x in (self.cost.lost, self.cost.low, self.cost.high))
+            points = f"{lost:z.0f} points of accuracy ({low:z.0f} to {high:z.0f})"
+            sentences.append(f"Applied to source images, it costs {points}.")
+        if self.gain:
+            sentences.append(
+                "Undone on the target, it changes your model's agreement with an adapted one by "
+                f"{self.gain.points}."
+            )
+        return " ".join(sentences)
+
+    @property
+    def recovered(self) -> float:
+        """The accuracy that removing it surely brings back."""
+        return max(self.gain.low if self.gain else self.cost.low if self.cost else 0, 0)
+
+
+class Roots(NamedTuple):
+    causes: tuple[NamedCause, ...]  # Strongest first.
+    unexplained: float
+    remedy: Remedy | None
 
 
 @dataclass(frozen=True)
@@ -72,7 +97,8 @@ class Location:
     examples: tuple[MaskedImage, ...] = field(repr=False)
 
 
-def masks_for(observation: Observation, files: Sequence[Path | None]) -> Flags:
+def masks_for(observation: Observation, files: Sequence[Path | None]) -> Flags | None:
+    """None if most are automatic ones that cannot be trusted."""
     if all(files):
         masks = np.empty(observation.pixels.shape[:3], bool)
     else:
@@ -80,7 +106,9 @@ def masks_for(observation: Observation, files: Sequence[Path | None]) -> Flags:
     for row, file in enumerate(files):
         if file:
             masks[row] = read_mask(file)
-    return masks
+    count = len(observation.source)
+    are_given = 2 * files.count(None) < len(files)
+    return masks if are_given or show_one_object(masks[:count], masks[count:]) else None
 
 
 def locate(
@@ -108,42 +136,63 @@ def locate(
     return Location(foreground.verdict, masks_given, foreground.overall, by_class, examples)
 
 
-def named_causes(
+def find_roots(
     detection: Detection,
     observation: Observation,
-    masks: Flags,
+    masks: Flags | None,
     assessment: Assessment | None,
     *,
-    costed: int,
+    costed: int | None,
     seed: int,
-) -> tuple[tuple[NamedCause, ...], float]:
-    """The causes, strongest first, and the share of the shift that they leave unexplained."""
+) -> Roots:
+    """Causes are ranked by the accuracy of the user's classifier, or else by their share."""
     everything = Sample(
         observation.pixels,
         observation.details,
         observation.pooled,
-        masks,
+        np.ones(observation.pixels.shape[:3], bool) if masks is None else masks,
         detection.groups,
         assessment.classes if assessment else None,
         observation.sizes,
     )
     source, target = (everything.take(rows) for _, rows in detection.sides())
-    findings = find_causes(source, target, embed=observation.embed, seed=seed)
-    causes = []
-    for rank, cause in enumerate(findings.causes):
-        cost = _cost(cause, source, assessment, seed) if assessment and rank < costed else None
-        examples = tuple(
-            ExamplePair(
-                detection.source.items[source_row].name,
-                detection.target.items[target_row].name,
-                source.pixels[source_row].copy(),
-                target.pixels[target_row].copy(),
-            )
-            for source_row, target_row in cause.examples
+    findings = find_causes(
+        source, target, embed=observation.embed, embed_looks=detection.embed_looks, seed=seed
+    )
+    own = assessment.own if assessment else None
+    tried = findings.causes[: defaults.COSTED_CAUSES if costed is None and not own else costed]
+    costs = {c.name: _cost(c, source, assessment, seed) for c in tried} if assessment else {}
+    gains, remedy = Remedies({}, None)
+    if own and costed != 0:
+        gains, remedy = try_remedies(tried, source.pixels, target.pixels, own)
+    causes = [
+        NamedCause(
+            *(cause.name, cause.direction, cause.effect, cause.symptoms, cause.share),
+            costs.get(cause.name),
+            gains.get(cause.name),
+            advise(cause, costs.get(cause.name), own.classifier.size if own else None),
+            _examples(cause, detection, source, target),
         )
-        described = cause.name, cause.direction, cause.effect, cause.symptoms
-        causes.append(NamedCause(*described, cost, advise(cause, cost), examples))
-    return tuple(causes), findings.unexplained
+        for cause in findings.causes
+    ]
+    if own:
+        causes.sort(key=lambda cause: -cause.recovered)
+    return Roots(tuple(causes), findings.unexplained, remedy)
+
+
+def _examples(
+    cause: Cause, detection: Detection, source: Sample, target: Sample
+) -> tuple[ExamplePair, ...]:
+    return tuple(
+        ExamplePair(
+            detection.source.items[source_row].name,
+            detection.target.items[target_row].name,
+            source.pixels[source_row].copy(),
+            target.pixels[target_row].copy(),
+            cause.outlines[number] if cause.outlines else None,
+        )
+        for number, (source_row, target_row) in enumerate(cause.examples)
+    )
 
 
 def _cost(cause: Cause, source: Sample, assessment: Assessment, seed: int) -> Cost | None:

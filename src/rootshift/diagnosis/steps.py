@@ -6,19 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
+from rootshift.classifier.user_model import UserModel
 from rootshift.data.classes import match_classes
 from rootshift.data.collection import Collection
 from rootshift.defaults import MapMethod
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.explanation import Checked, Explanation, Score
-from rootshift.diagnosis.impact import FEWEST_A_CLASS, assess
+from rootshift.diagnosis.impact import FEWEST_A_CLASS, Assessment, assess_own, assess_stand_in
 from rootshift.diagnosis.map_examples import MapExample
 from rootshift.diagnosis.mask_files import find_masks
-from rootshift.diagnosis.observation import observe
-from rootshift.diagnosis.roots import locate, masks_for, named_causes
-from rootshift.diagnosis.user_model import UserModel
+from rootshift.diagnosis.observation import Observation, observe
+from rootshift.diagnosis.roots import find_roots, locate, masks_for
+from rootshift.diagnosis.unmatched import unmatched_groups
 from rootshift.encoders.encoder import Encoder
 from rootshift.engine.engine import Engine
+
+_NO_OBJECTS = (
+    "The images do not show one main object each, so objects and backgrounds are not compared. "
+    "Give --masks to compare them."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +32,11 @@ class CauseSettings:
     """What the search for causes needs, beyond the two samples."""
 
     encoder: Encoder
+    is_default_backbone: bool
     user_model: UserModel | None
+    labelled_target: Collection | None
     masks: Path | None
-    costed: int
+    costed: int | None
 
 
 def describe(
@@ -80,15 +88,15 @@ def with_causes(
         return explanation
     obstacle = _why_no_estimate(detection.source)
     if obstacle:
-        note = f"No accuracy is estimated: {obstacle}."
-        explanation = replace(explanation, notes=(*explanation.notes, note))
+        explanation = _noting(explanation, f"No accuracy is estimated: {obstacle}.")
         if explanation.verdict == "none":
             return explanation
     observation = observe(detection, settings.encoder, engine)
-    assessment = None
-    if not obstacle:
-        assessment = assess(observation, settings.user_model, engine, seed=seed)
+    assessment = None if obstacle else _assess(observation, settings, engine, seed)
+    if assessment:
         explanation = replace(explanation, estimate=assessment.estimate, impact=assessment.impact)
+        if assessment.own:
+            explanation = _noting(explanation, *assessment.own.classifier.notes)
     if explanation.verdict == "none":
         return explanation
 
@@ -96,15 +104,35 @@ def with_causes(
     if settings.masks:
         files = find_masks(settings.masks, detection.source, detection.target)
     masks = masks_for(observation, files)
-    causes, unexplained = named_causes(
-        detection, observation, masks, assessment, costed=settings.costed, seed=seed
-    )
+    roots = find_roots(detection, observation, masks, assessment, costed=settings.costed, seed=seed)
+    explanation = replace(explanation, causes=roots.causes, remedy=roots.remedy)
+    if masks is None:
+        explanation = _noting(explanation, _NO_OBJECTS)
     if explanation.verdict != "shift":
-        return replace(explanation, causes=causes)
+        return explanation
+    explanation = replace(explanation, unexplained=roots.unexplained)
+    if explanation.is_mostly_unexplained:
+        explanation = replace(explanation, unmatched=unmatched_groups(detection, observation))
+    if masks is None:
+        return explanation
     maps = detection.toward_own_side(detection.evidence.maps)
     given = sum(map(bool, files))
     location = locate(detection, maps, observation, masks, assessment, masks_given=given, seed=seed)
-    return replace(explanation, foreground=location, causes=causes, unexplained=unexplained)
+    return replace(explanation, foreground=location)
+
+
+def _assess(
+    observation: Observation, settings: CauseSettings, engine: Engine, seed: int
+) -> Assessment:
+    if not settings.user_model:
+        return assess_stand_in(observation, engine, seed=seed)
+    backbone = settings.encoder if settings.is_default_backbone else None
+    model, labelled = settings.user_model, settings.labelled_target
+    return assess_own(observation, model, labelled, backbone, engine, seed=seed)
+
+
+def _noting(explanation: Explanation, *notes: str) -> Explanation:
+    return replace(explanation, notes=(*explanation.notes, *notes))
 
 
 def _why_no_estimate(source: Collection) -> str | None:

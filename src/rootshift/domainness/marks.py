@@ -51,10 +51,12 @@ def find_marks(features: Tensor, is_target: Tensor) -> Marks:
     for is_own, columns in zip((~is_target, is_target), torch.arange(MARKS).chunk(2), strict=True):
         rivals = responses[~is_own].amax(dim=0).clamp(min=1)
         matches = responses[is_own] > _LEAST_LEAD * rivals  # [own images, candidates]
+        # An image has a mark or not. Many weak matches mean a gradual trait, such as shading.
+        weak = ((responses[is_own] > rivals) & ~matches).sum(dim=0)
         for column in columns:
-            count, best = matches.sum(dim=0).max(dim=0)
+            lead, best = (matches.sum(dim=0) - weak).max(dim=0)
             # What most images show, training finds unaided and maps better.
-            if not _FEWEST_MARKED_IMAGES <= count <= is_own.sum() / 2:
+            if lead < _FEWEST_MARKED_IMAGES or matches[:, best].sum() > is_own.sum() / 2:
                 break
             marks.weight[:, column] = filters[:, best] / rivals[best]
             marks.bias[column] = -mean @ marks.weight[:, column] - 1

@@ -39,13 +39,15 @@ class Evaluation(Result):
     ranking: RankingScores | None
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
+    classifier: str | None  # The name of the user's own, if the figures are its.
 
     @property
     def headline(self) -> str:
         sentences = []
         if self.accuracy is not None:
+            whose = f" of {self.classifier}:" if self.classifier else ""
             sentences.append(
-                f"Accuracy {self.accuracy:.1%} ({self.low:.1%} to {self.high:.1%}) "
+                f"Accuracy{whose} {self.accuracy:.1%} ({self.low:.1%} to {self.high:.1%}) "
                 f"on {self.count:,} items."
             )
         if self.ranking:
@@ -118,6 +120,7 @@ def evaluate_model(
         ranking=ranking,
         skipped=skipped,
         notes=tuple(notes),
+        classifier=model.name,
     )
 
 

@@ -202,9 +202,60 @@ def test_the_unexplained_share_is_the_part_that_no_cause_reproduces(draw_sample,
         target.pixels[:, 0, 0, 0] = 0
     sides = [replace(s, pooled=embed(s.pixels), classes=None) for s in (source, target)]
     expected = flips / (dims + flips)
-    assert find_causes(*sides, embed=embed).unexplained == pytest.approx(expected, abs=0.1)
+    assert find_causes(*sides, embed=embed, embed_looks=embed).unexplained == pytest.approx(
+        expected, abs=0.1
+    )
 
 
 def test_a_ragged_sample_is_refused(draw_sample):
     with pytest.raises(RootshiftError, match="one row per image"):
         replace(draw_sample(1), groups=np.arange(3))
+
+
+def mean_colours(pixels):
+    return pixels.mean(axis=(1, 2)) + 1
+
+
+def test_causes_are_ranked_by_how_much_they_change_and_not_by_how_surely(draw_sample):
+    def dark_and_stamped(photo, mask, random):
+        dim = ImageEnhance.Brightness(photo).enhance(random.uniform(0.45, 1))
+        return WAYS["overlay"][2].plant(dim, "mild", random)
+
+    sides = draw_sample(1), draw_sample(2, dark_and_stamped)
+    assert names(name_causes(*sides)) == ["overlay", "brightness"]
+    sides = [replace(side, pooled=mean_colours(side.pixels), classes=None) for side in sides]
+    brightness, overlay = find_causes(*sides, embed=mean_colours, embed_looks=mean_colours).causes
+    assert brightness.share > 0.8 > 0.2 > overlay.share
+    _, outline = overlay.outlines[0]
+    assert outline[195:210, 195:210].all()
+    assert outline.mean() < 0.05
+
+
+def test_without_objects_neither_their_size_nor_their_background_is_named(draw_sample):
+    sides = draw_sample(1), draw_sample(2, new_background)
+    causes = name_causes(*(replace(side, masks=np.ones_like(side.masks)) for side in sides))
+    assert causes
+    assert not {"background", "object_size"} & {*names(causes)}
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_swap_is_found_from_features_where_the_hues_balance(draw_sample, is_swapped):
+    """Half the things are warm and half cold. The features know which each should be."""
+
+    def things(seed, swap):
+        sample = draw_sample(seed, count=60)
+        pixels = sample.pixels.copy()
+        pixels[:, 0, 0] = 0
+        pixels[::2, 0, 0] = 255
+        pixels[::2] = pixels[::2, ..., ::-1]
+        pixels = pixels[..., ::-1].copy() if swap else pixels
+        return replace(sample, pixels=pixels, pooled=embed(pixels), classes=None)
+
+    def embed(pixels):
+        warmth = pixels[:, 112, 112, 0].astype(float) - pixels[:, 112, 112, 2]
+        return np.stack([np.where(pixels[:, 0, 0, 0], -warmth, warmth), pixels[:, 5, 5, 1]], 1)
+
+    sides = things(1, swap=False), things(2, swap=is_swapped)
+    found = find_causes(*sides, embed=embed, embed_looks=mean_colours).causes
+    assert names(name_causes(*sides)) == []
+    assert names(found) == ["channel_order"] * is_swapped

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rootshift.defaults import SIZE
 from rootshift.diagnosis.causes.costs import Cost
 from rootshift.diagnosis.causes.records import Cause
 
@@ -30,7 +31,7 @@ from torchvision.transforms import v2
 augment = v2.Compose([
     v2.ToImage(),
     v2.Resize((224, 224)),
-    {augmentation},
+    {augmentation},{resizing}
     v2.ToDtype(torch.float32, scale=True),
 ])
 """
@@ -44,13 +45,18 @@ class Advice:
     is_harmless: bool  # the cost was measured, and is surely under two points
 
 
-def advise(cause: Cause, cost: Cost | None = None) -> Advice:
+def advise(cause: Cause, cost: Cost | None = None, size: tuple[int, int] | None = None) -> Advice:
+    """`size` is the width and height of the classifier's input."""
     simulation = cause.simulation
     augmentation = simulation.augmentation() if simulation and simulation.side == "source" else None
     is_harmless = cost is not None and cost.high < HARMLESS
+    if cost and cost.low <= 0:  # Nothing shows that the classifier needs to learn this.
+        augmentation = None
+    resizing = f"\n    v2.Resize({size[::-1]})," if size and size != (SIZE, SIZE) else ""
+    snippet = augmentation and SNIPPET.format(augmentation=augmentation, resizing=resizing)
     return Advice(
         capture=CAPTURE[cause.name],
-        snippet=SNIPPET.format(augmentation=augmentation) if augmentation else None,
+        snippet=snippet,
         adapt=not is_harmless and cause.name not in NOT_FOR_ADAPTING,
         is_harmless=is_harmless,
     )

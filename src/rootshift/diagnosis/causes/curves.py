@@ -86,6 +86,7 @@ CURVES = (
         for order in list(permutations(range(3)))[1:]
     ),
 )
+BGR = CURVES[-1]
 
 
 @dataclass(frozen=True)
@@ -99,21 +100,26 @@ class Retouch(Simulation):
     def apply(self, pixels: Pixels, masks: Flags, random: np.random.Generator) -> Pixels:
         changed = pixels.copy()
         for row in random.permutation(len(pixels))[: round(self.share * len(pixels))]:
-            colors = np.moveaxis(pixels[row], -1, 0).astype(np.float32)
-            retouched = self.curve(colors, luma_of(colors).mean(), self.factors)
-            changed[row] = as_pixels(np.moveaxis(retouched, 0, -1))
+            changed[row] = self.on_image(pixels[row])
         return changed
+
+    def on_image(self, image: Pixels) -> Pixels:
+        colors = np.moveaxis(image, -1, 0).astype(np.float32)
+        retouched = self.curve(colors, luma_of(colors).mean(), self.factors)
+        return as_pixels(np.moveaxis(retouched, 0, -1))
 
     def augmentation(self) -> str | None:
         name = self.curve.cause
         if name == "channel_order":
             return None
         if name == "color_cast":
-            gains = self._on([MID_GREY] * 3) / MID_GREY
+            gains = self.on_color([MID_GREY] * 3) / MID_GREY
             scales = ", ".join(f"{gain:.2f}" for gain in gains)
             tint = f"(x * torch.tensor([{scales}]).view(3, 1, 1)).clamp(0, 255).to(x.dtype)"
             return f"v2.RandomApply([v2.Lambda(lambda x: {tint})], p=0.5)"
-        factor = self._on([MID_GREY] * 3)[0] / MID_GREY if name == "brightness" else self.factors[0]
+        factor = (
+            self.on_color([MID_GREY] * 3)[0] / MID_GREY if name == "brightness" else self.factors[0]
+        )
         low, high = sorted((1.0, factor**1.2))
         return f"v2.ColorJitter({name}=({low:.2f}, {high:.2f}))"
 
@@ -124,11 +130,13 @@ class Retouch(Simulation):
         if not is_forward and self.share < 1:
             where = f"compared with about {self.share:.0%} of the source, the target"
         if self.curve.cause == "channel_order":
-            order = self._on([0, 1, 2]).astype(int)
+            order = self.on_color([0, 1, 2]).astype(int)
             letters = "".join("RGB"[i] for i in (order if is_forward else np.argsort(order)))
             return f"{where} has its channels in the order {letters}, if the source's are RGB"
         if self.curve.cause == "color_cast":
-            red, green, blue = (self._on([MID_GREY] * 3) - MID_GREY) * (1 if is_forward else -1)
+            red, green, blue = (self.on_color([MID_GREY] * 3) - MID_GREY) * (
+                1 if is_forward else -1
+            )
             angle = np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue)
             return f"{where} is {max(HUES, key=lambda hue: np.cos(angle - np.radians(HUES[hue])))}"
         less, more = {
@@ -140,8 +148,8 @@ class Retouch(Simulation):
 
     def is_slight(self) -> bool:
         """Whether it moves no ordinary colour by much."""
-        moves = (np.abs(self._on(color) - color).max() for color in ORDINARY_COLORS)
+        moves = (np.abs(self.on_color(color) - color).max() for color in ORDINARY_COLORS)
         return bool(max(moves) < SLIGHT_MOVE)
 
-    def _on(self, color: list[float]) -> Floats:
+    def on_color(self, color: list[float]) -> Floats:
         return self.curve(np.array(color, dtype=np.float32), np.array(MID_GREY), self.factors)

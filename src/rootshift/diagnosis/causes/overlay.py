@@ -1,6 +1,6 @@
 """Overlays in a fixed place: edges that survive averaging over a whole side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ LEAST_CELLS = 12
 MARGIN = 2  # cells
 DRIFT = 2  # cells by which blur or framing may move an edge that both sides have
 WHOLE_RIM = 0.9
+MOST_PARTS = 15  # of one mark
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,15 @@ class Marking:
     cause: Cause
     hidden: dict[Side, Flags]  # each broadcasts to [n, H, W]
     picture_scale: float = 1.0  # inside a border on all four sides, the width left to the picture
+
+    def outlined(self) -> Cause:
+        source, target = self.hidden["source"], self.hidden["target"]
+
+        def of(hidden: Flags, row: int) -> Flags:
+            return hidden if hidden.ndim == 2 else hidden[row]
+
+        pairs = tuple((of(source, left), of(target, right)) for left, right in self.cause.examples)
+        return replace(self.cause, outlines=pairs)
 
 
 def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
@@ -78,10 +88,8 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     gain, ink = _blend(clean.pixels, marked.pixels[carriers], region)
 
     covered = _covered_sides(region)
-    what = "a border" if covered >= 2 else f"a stamp or watermark {_place(region)}"
-    direction = (
-        f"the target has {what}" if in_target else f"the target lacks the source's {what[2:]}"
-    )
+    what = "a border" if covered >= 2 else _describe(region)
+    direction = f"the target has {what}" if in_target else f"only the source has {what}"
     simulation = Overlay(side, gain, ink, share)
     cause = measured_cause("overlay", direction, presence, (source, target), simulation)
     inside = np.sqrt(1 - region.mean()) + MARGIN * STEP * 2 / len(region)
@@ -135,7 +143,12 @@ def _blend(clean: Pixels, marked: Pixels, region: Flags) -> tuple[Floats, Floats
     return gain, ink
 
 
-def _place(region: Flags) -> str:
-    row, column = (np.argwhere(region).mean(axis=0) / region.shape * 3).astype(int)
+def _describe(region: Flags) -> str:
+    parts, count = ndimage.label(region)
+    if count > MOST_PARTS:
+        return "specks in the same places, such as dust on the lens"
+    largest = parts == 1 + np.bincount(parts.ravel())[1:].argmax()
+    row, column = (np.argwhere(largest).mean(axis=0) / region.shape * 3).astype(int)
     words = f"{('top', '', 'bottom')[row]} {('left', '', 'right')[column]}".strip()
-    return f"at the {words}" if words else "in the middle"
+    place = f"at the {words}" if words else "in the middle"
+    return f"a fixed mark {place}, such as a stamp or something in front of the camera"

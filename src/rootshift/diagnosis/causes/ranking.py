@@ -1,44 +1,56 @@
 """Running every test, listing side effects under their causes, and ranking what is left."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from rootshift.aliases import Flags, Floats, Integers, Pixels, Side
+from rootshift.aliases import Flags, Integers, Side
 from rootshift.diagnosis.causes.background import Backdrops, describe_backgrounds
 from rootshift.diagnosis.causes.blur import find_blur
+from rootshift.diagnosis.causes.channel_swap import find_channel_swap
 from rootshift.diagnosis.causes.class_mix import find_class_mix
 from rootshift.diagnosis.causes.comparison import measured_cause
 from rootshift.diagnosis.causes.compression import find_compression
+from rootshift.diagnosis.causes.feature_gap import shares_of, unexplained_share
 from rootshift.diagnosis.causes.noise import find_noise
 from rootshift.diagnosis.causes.object_size import as_padding, find_object_size
 from rootshift.diagnosis.causes.overlay import find_fixed_overlay
-from rootshift.diagnosis.causes.records import CandidateCause, Cause, Findings, Sample
+from rootshift.diagnosis.causes.records import CandidateCause, Cause, Embed, Findings, Sample
 from rootshift.diagnosis.causes.side_effects import merge_side_effects, plain_symptoms
 from rootshift.diagnosis.causes.stamp import find_moving_stamp
 from rootshift.diagnosis.causes.swatches import take_swatches
 from rootshift.diagnosis.causes.tone import explain_tones
-from rootshift.diagnosis.causes.unexplained import unexplained_share
 
 FEWEST_IMAGES = 8
 COMPRESSED_SLACK = 3.0  # JPEG rounds colours coarsely
+CHANGING_HUES = ("channel_order", "color_cast", "background")
 
 
 def find_causes(
-    source: Sample, target: Sample, *, embed: Callable[[Pixels], Floats], seed: int = 0
+    source: Sample, target: Sample, *, embed: Embed, embed_looks: Embed, seed: int = 0
 ) -> Findings:
     """The causes of the shift, strongest first, and the share of it that they leave unexplained.
 
-    `embed` is the network that gave `pooled`. It is called on about 48 simulated images.
+    `embed` is the network that gave `pooled`, and `embed_looks` gives early features.
     """
     causes, alike = _search(source, target, seed)
-    random = np.random.default_rng(seed)
-    return Findings(causes, unexplained_share(causes, (source, target), alike, embed, random))
+    if min(map(len, alike)) < FEWEST_IMAGES:
+        return Findings(causes, 1.0)
+    if not any(cause.name in CHANGING_HUES for cause in causes):
+        swap = find_channel_swap(source.take(alike[0]), target.take(alike[1]), embed)
+        causes += (_renumbered(swap, alike),) if swap else ()
+    if not causes:
+        return Findings(causes, 1.0)
+    sides, random = (source, target), np.random.default_rng(seed)
+    shares = shares_of(causes, sides, alike, embed_looks, random)
+    # The sort is stable, so causes that surely close nothing stay in the order of their effect.
+    ranked = sorted(zip(causes, shares, strict=True), key=lambda pair: -pair[1].least)
+    causes = tuple(replace(cause, share=share.value) for cause, share in ranked)
+    return Findings(causes, unexplained_share(causes, sides, alike, embed, random))
 
 
 def name_causes(source: Sample, target: Sample, *, seed: int = 0) -> tuple[Cause, ...]:
-    """The causes alone, which takes no network."""
+    """The causes alone, in the order of their effect, which takes no network."""
     return _search(source, target, seed)[0]
 
 
@@ -71,7 +83,7 @@ def _renumbered(cause: Cause, rows: list[Integers]) -> Cause:
 
 
 def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator) -> list[Cause]:
-    sides = (source, target)
+    sides, has_objects = (source, target), not (source.masks.all() and target.masks.all())
     marking = find_fixed_overlay(*sides) or find_moving_stamp(*sides)
     nothing = np.zeros(source.masks.shape[1:], dtype=bool)
     hidden: dict[Side, Flags] = (
@@ -81,10 +93,10 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
     target = replace(target, masks=target.masks & ~hidden["target"])
 
     padding = as_padding(marking) if marking else None
-    size = padding or find_object_size(source, target)
+    size = padding or (find_object_size(source, target) if has_objects else None)
     compression = find_compression(source, target)
     found = (
-        CandidateCause(marking.cause) if marking and not padding else None,
+        CandidateCause(marking.outlined()) if marking and not padding else None,
         compression,
         find_noise(source, target, random),
         find_blur(source, target),
@@ -96,7 +108,8 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
         take_swatches(source, hidden["source"], random),
         take_swatches(target, hidden["target"], random),
     )
-    tones = explain_tones(*swatches, slack=COMPRESSED_SLACK if compression else 1)
+    slack = COMPRESSED_SLACK if compression else 1
+    tones = explain_tones(*swatches, slack=slack, has_objects=has_objects)
     for retouch, measure in tones.retouches:
         name = retouch.curve.cause
         cause = measured_cause(name, retouch.direction(), measure, sides, retouch)
@@ -108,4 +121,4 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
         # Moving the camera changes which part of the background is seen.
         is_slight = size is not None and size.cause.effect > cause.effect
         candidates.append(CandidateCause(cause, is_slight))
-    return merge_side_effects(candidates, plain_symptoms(*swatches))
+    return merge_side_effects(candidates, plain_symptoms(*swatches, has_objects=has_objects))

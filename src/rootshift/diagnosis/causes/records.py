@@ -1,6 +1,7 @@
 """What goes into the search for causes, and what comes out."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -8,6 +9,13 @@ import numpy as np
 
 from rootshift.aliases import Flags, Floats, Integers, Pixels, Side
 from rootshift.errors import RootshiftError
+
+Embed = Callable[[Pixels], Floats]  # From images to a row of features for each.
+# From the scene to the file. A zoom comes after the background, which needs the masks in place.
+ORDER = (
+    *("background", "object_size", "brightness", "contrast", "saturation", "color_cast"),
+    *("channel_order", "blur", "noise", "overlay", "compression"),
+)
 
 
 @dataclass(frozen=True)
@@ -17,7 +25,7 @@ class Sample:
     pixels: Pixels  # [n, 224, 224, 3], the whole image
     details: Pixels  # [n, 96, 96, 3], a crop at the file's resolution, on its JPEG grid
     pooled: Floats  # [n, width], DINOv2's class token
-    masks: Flags  # [n, 224, 224], true on the object
+    masks: Flags  # [n, 224, 224], true on the object. All true where no object can be told.
     groups: Integers  # [n], near-duplicates share a number
     classes: Integers | None = None  # [n], labels for the source, predictions for the target
     # [n, 2], each file's width and height. Compression is simulated at that size, or at 224 px.
@@ -67,6 +75,9 @@ class Cause:
     effect: float
     examples: tuple[tuple[int, int], ...]  # (source row, target row), alike but for this cause
     symptoms: tuple[str, ...] = ()  # other differences that this cause accounts for
+    share: float | None = None  # of the gap in early features, if that is more than chance
+    # For a mark: where it lies in each image of each example.
+    outlines: tuple[tuple[Flags, Flags], ...] = field(default=(), repr=False, compare=False)
     simulation: Simulation | None = field(default=None, repr=False, compare=False)
     # For class_mix with labels: the share of the target predicted to be in each class.
     class_shares: tuple[float, ...] | None = field(default=None, repr=False)

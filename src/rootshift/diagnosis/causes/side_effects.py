@@ -29,7 +29,7 @@ WHOLE_IMAGE_SYMPTOMS = {
 NOTICEABLE = 3  # tolerances
 
 
-def plain_symptoms(source: Swatches, target: Swatches) -> dict[str, str]:
+def plain_symptoms(source: Swatches, target: Swatches, *, has_objects: bool) -> dict[str, str]:
     """Differences between whole images, by the cause that each would be mistaken for."""
     symptoms = [side.symptoms() for side in (source, target)]
     means = [
@@ -49,9 +49,10 @@ def plain_symptoms(source: Swatches, target: Swatches) -> dict[str, str]:
         "luma 0.5",
         ["has less contrast", "has more contrast"],
     )
-    outside = (values[:, BACKGROUND, SYMPTOMS.index("luma 0.5")] for values in symptoms)
-    words = ["has darker backgrounds", "has lighter backgrounds"]
-    measures["background"] = (Measure(*outside), "luma 0.5", words)
+    if has_objects:
+        outside = (values[:, BACKGROUND, SYMPTOMS.index("luma 0.5")] for values in symptoms)
+        words = ["has darker backgrounds", "has lighter backgrounds"]
+        measures["background"] = (Measure(*outside), "luma 0.5", words)
     return {
         name: f"the target {words[measure.lower_side == 'source']}"
         for name, (measure, symptom, words) in measures.items()

@@ -44,12 +44,12 @@ class Tones:
     background: Measure | None  # None unless the backgrounds differ in their own right
 
 
-def explain_tones(source: Swatches, target: Swatches, *, slack: float) -> Tones:
+def explain_tones(source: Swatches, target: Swatches, *, slack: float, has_objects: bool) -> Tones:
     """`slack` widens the tolerances, where something else is known to disturb the colours."""
     whole = _Search(source, target, [OBJECT, BACKGROUND], slack)
     chain = whole.best_chain()
     background_price = whole.price(len(SYMPTOMS))
-    if whole.score(chain) > background_price:
+    if has_objects and whole.score(chain) > background_price:
         objects = _Search(source, target, [OBJECT], slack)
         object_chain = objects.best_chain()
         if objects.score(object_chain) + background_price < whole.score(chain):

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks.planted_causes import WAYS
+from rootshift.diagnosis.causes import Cause
+from rootshift.diagnosis.causes.blur import Blur
+from rootshift.diagnosis.causes.curves import CURVES, Retouch
+from rootshift.diagnosis.causes.object_size import Zoom
+from rootshift.diagnosis.remedies.corrections import Correction, corrections_for
+from rootshift.diagnosis.remedies.trials import Judge
+from rootshift.diagnosis.unmatched import unmatched_rows
+from tests.support import COLOURS, scene
+
+SIZE = (96, 64)
+
+
+@pytest.fixture(scope="module")
+def photos():
+    random = np.random.default_rng(0)
+    return np.stack([scene(random, colour, (224, 224)) for colour in [*COLOURS] * 2])
+
+
+def resized(pixels):
+    return np.stack([Image.fromarray(image).resize(SIZE) for image in pixels]).astype(float)
+
+
+def left_of_the_change(name, simulation, source, target):
+    cause = Cause(name, "", 1, (), simulation=simulation)
+    tried = [c.apply(target) for c in corrections_for(cause, source, target, SIZE)]
+    errors = [np.linalg.norm(pixels - resized(source)) for pixels in (resized(target), *tried)]
+    return min(errors[1:]) / errors[0]
+
+
+@pytest.mark.parametrize("side", ["source", "target"])
+@pytest.mark.parametrize("curve", [curve for curve in CURVES if curve is not CURVES[6]])
+def test_every_tone_curve_is_undone(photos, curve, side):
+    retouch = Retouch(side, curve, (0.7, 1.1)[: curve.factors])
+    changed = retouch.apply(photos, None, np.random.default_rng(0))
+    sides = (photos, changed) if side == "source" else (changed, photos)
+    assert left_of_the_change(curve.cause, retouch, *sides) < 0.25
+
+
+@pytest.mark.parametrize(("side", "most"), [("source", 0.75), ("target", 0.25)])
+def test_pillows_blur_is_undone_or_matched(photos, side, most):
+    soft = np.stack([WAYS["blur"][0].change(Image.fromarray(p), 3 / 224, None) for p in photos])
+    sides = (photos, soft) if side == "source" else (soft, photos)
+    assert left_of_the_change("blur", Blur(side, np.array([3.0])), *sides) < most
+
+
+def test_a_smaller_object_is_enlarged(photos):
+    zoom = Zoom("source", 0.7)
+    assert left_of_the_change("object_size", zoom, photos, zoom.apply(photos, None, None)) < 0.2
+
+
+def test_what_was_done_last_is_undone_first():
+    tone, blur = (Correction(SIZE, ((name, "x = x"),)) for name in ("brightness", "blur"))
+    assert tone.joined(blur).causes == blur.joined(tone).causes == ("blur", "brightness")
+
+
+def test_corrections_that_only_shuffle_the_answers_are_seldom_offered():
+    random, pixels = np.random.default_rng(0), np.zeros((100, 1, 1, 3), np.uint8)
+    corrections = [Correction((1, 1), ((name, "x = x"),)) for name in ("blur", "noise", "contrast")]
+
+    def guess(images):
+        return random.integers(3, size=len(images))
+
+    offers = 0
+    for _ in range(40):
+        judge = Judge(guess, pixels, np.eye(3)[guess(pixels)], guess(pixels))
+        offers += bool(judge.best_together([judge.best_of([one]) for one in corrections]))
+    assert offers <= 2
+
+
+@pytest.mark.parametrize("strangers", [0, 30])
+def test_only_a_planted_group_has_no_counterpart(strangers):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(4, 32))
+    kinds = np.r_[random.integers(3, size=300 - strangers), np.full(strangers, 3)]
+    features = centres[kinds] + random.normal(0, 0.3, (300, 32))
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    groups = unmatched_rows(features, np.arange(300) >= 150, np.arange(300))
+    assert sum((kinds[rows] == 3).sum() for rows in groups) >= 0.85 * strangers
+    assert all(len({*(kinds[rows] == 3)}) == 1 for rows in groups)
+    assert bool(groups) == bool(strangers)
