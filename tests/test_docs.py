@@ -7,12 +7,16 @@ import shutil
 from pathlib import Path
 
 import pytest
+import timm
 
 import rootshift
+from rootshift.repairing import student
+from rootshift.verbs import retraining
 from tests.support import run, write_shapes
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TINY = "test_resnet"
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -22,11 +26,21 @@ def pages_where(pattern):
 
 
 @pytest.fixture
-def workspace(source, target, tmp_path, monkeypatch):
+def workspace(source, target, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    create = timm.create_model
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, **rest: create(name.replace("resnet18", TINY), **rest)
+    )
+    monkeypatch.setattr(
+        retraining, "find_spec", lambda _: None
+    )  # Export is slow, and has its test.
+    monkeypatch.setattr(student, "_MOST_STEPS", 5)
     shutil.copytree(source, "catalogue")
     shutil.copytree(target, "field")
     shutil.copy(target / "red" / "00.png", "photo.png")
+    shutil.copy(checkpoint, "mine.pt")
+    Path("classes.txt").write_text("blue\ngreen\nred\n")
     write_shapes(tmp_path / "cad", 2, "off", seed=0)
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rootshift.adaptation.models.model import Model as Model
     from rootshift.adaptation.models.storage import load_model as load_model
     from rootshift.adaptation.training.training_settings import Training as Training
+    from rootshift.classifier.description import Classifier as Classifier
     from rootshift.data.opening import open_collection as open_collection
     from rootshift.data.sources.memory import Features as Features
     from rootshift.encoders.backbones import Backbone as Backbone
@@ -29,17 +30,19 @@ if TYPE_CHECKING:
     from rootshift.verbs.hosting import label as label
     from rootshift.verbs.hosting import serve as serve
     from rootshift.verbs.rendering import render as render
+    from rootshift.verbs.retraining import repair as repair
     from rootshift.verbs.searching import index as index
     from rootshift.verbs.searching import open_index as open_index
     from rootshift.verbs.searching import search as search
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 _EXPORTS = {
     "adaptation.levels.levels_settings": ["Levels"],
     "adaptation.models.model": ["Model"],
     "adaptation.models.storage": ["load_model"],
     "adaptation.training.training_settings": ["Training"],
+    "classifier.description": ["Classifier"],
     "data.sources.memory": ["Features"],
     "data.opening": ["open_collection"],
     "encoders.backbones": ["Backbone"],
@@ -51,6 +54,7 @@ _EXPORTS = {
     "verbs.explaining": ["explain"],
     "verbs.hosting": ["label", "serve"],
     "verbs.rendering": ["render"],
+    "verbs.retraining": ["repair"],
     "verbs.searching": ["index", "open_index", "search"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

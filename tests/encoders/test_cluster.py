@@ -32,11 +32,18 @@ def features(**options):
 same = np.array_equal(features(ray="local"), features())
 trimesh.creation.box().export(scratch / "box.stl")
 rootshift.render(scratch / "box.stl", scratch / "views", size=32, ray="local")
+nn = torch.nn
+network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+mine = rootshift.Classifier(network, size=16, mean=0.5, std=0.25, classes=["blue", "green", "red"])
+teacher = rootshift.adapt(photos, photos, backbone=rootshift.Backbone(Fragile(), size=16)).model
+options = {"classifier": mine, "teacher": teacher, "learning_rate": 0.05, "steps": 60, "workers": 2}
+repaired = rootshift.repair(None, photos, ray="local", **options)
+learned = rootshift.evaluate(repaired.classifier, photos).accuracy
 family = psutil.Process().children(recursive=True) + [psutil.Process()]
 sockets = [c for c in psutil.net_connections("inet") if c.pid in {p.pid for p in family}]
 hosts = {end.ip.removeprefix("::ffff:") for c in sockets for end in (c.laddr, c.raddr) if end}
 servers = [p for p in family[:-1] if any("dashboard.py" in part for part in p.cmdline())]
-print(json.dumps({"same": same, "hosts": sorted(hosts), "servers": len(servers)}))
+print(json.dumps(dict(same=same, hosts=sorted(hosts), servers=len(servers), learned=learned)))
 """
 
 
@@ -55,6 +62,10 @@ def test_ray_gives_the_same_features_though_a_worker_is_killed(outcome):
     assert (scratch / "killed").exists()
     assert len(list(scratch.glob("*.worker"))) >= 2
     assert len(list(scratch.glob("views/box.stl/*.png"))) == 12
+
+
+def test_two_ray_workers_repair_a_network(outcome):
+    assert outcome[0]["learned"] > 0.9
 
 
 def test_a_local_ray_keeps_to_this_machine(outcome):

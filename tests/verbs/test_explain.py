@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 from unittest import mock
 
@@ -159,6 +160,30 @@ def test_the_cause_and_its_cost_are_those_of_the_users_classifier(source, dark):
     assert found.causes[0].cost.lost == pytest.approx(2 / 3, abs=0.05)
 
 
+def test_the_correction_that_is_offered_mends_the_classifier(source, dark, tmp_path):
+    files = sorted(dark.glob("*/*.png"))
+    rows = [f"{file.relative_to(dark)},{file.parent.name}" for file in files[::2]]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    options = {"classifier": by_absolute_colour, "target_labels": tmp_path / "labels.csv"}
+    found = explain(source, dark, tmp_path / "out", **options)
+    assert found.impact.measured.accuracy == pytest.approx(1 / 3)
+    assert found.remedy.measured.gained == pytest.approx(2 / 3)
+    assert "67 points" in found.headline
+    correct = runpy.run_path(tmp_path / "out" / "correction.py")["correct"]
+    answers = by_absolute_colour(np.stack([correct(Image.open(file)) for file in files]))
+    assert [answer.lower() for answer in answers] == [file.parent.name for file in files]
+
+
+def test_no_correction_is_offered_to_a_classifier_that_needs_none(source, dark):
+    def by_hue(pixels):
+        excess = pixels - pixels.mean(axis=3, keepdims=True)
+        return excess.max(axis=(1, 2))[:, ::-1]
+
+    found = explain(source, dark, classifier=by_hue)
+    assert (found.causes[0].name, found.remedy) == ("brightness", None)
+    assert found.causes[0].advice.snippet is None
+
+
 def test_an_onnx_classifier_gets_the_normalisation_that_fits_it(
     source, dark, tiny_explain, tmp_path
 ):
@@ -171,7 +196,9 @@ def test_an_onnx_classifier_gets_the_normalisation_that_fits_it(
     options = "--classifier", tmp_path / "mine.onnx", "--fail-above", 0.8, "--json"
     outcome = run("explain", source, dark, "--out", tmp_path / "out", *tiny_explain, *options)
     assert outcome.code == 1
-    assert json.loads(outcome.stdout)["impact"]["model"] == "mine.onnx, given pixels in 0..255"
+    summary = json.loads(outcome.stdout)
+    assert summary["impact"]["model"] == "mine.onnx"
+    assert "with pixels in 0..255" in summary["notes"][0]
 
 
 def test_the_users_masks_place_a_change_to_the_background(source, weights, tmp_path):

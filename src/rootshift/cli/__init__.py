@@ -10,6 +10,7 @@ import rootshift
 from rootshift.cli import (
     adapt_commands,
     explain_command,
+    repair_command,
     search_commands,
     server_commands,
     utility_commands,
@@ -30,6 +31,7 @@ for command in (
     explain_command.explain,
     adapt_commands.adapt,
     server_commands.label,
+    repair_command.repair,
     adapt_commands.predict,
     adapt_commands.evaluate,
     search_commands.index,

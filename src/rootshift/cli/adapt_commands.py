@@ -8,6 +8,7 @@ from typer import Argument, Option
 import rootshift
 from rootshift import defaults
 from rootshift.cli import options
+from rootshift.cli.classifier_options import ClassifierOptions, takes_classifier
 from rootshift.cli.opener import Opener, numbers, reads_collections
 from rootshift.cli.printing import columns, show
 
@@ -93,29 +94,38 @@ def adapt(
     show(adaptation, as_json=as_json, details=details)
 
 
+@takes_classifier
 @reads_collections
 def predict(
     opener: Opener,
-    model: options.Model,
-    items: Annotated[str, Argument(metavar="INPUT", help=f"One file, or {options.COLLECTION}.")],
+    own: ClassifierOptions,
+    model: options.ModelUnlessClassifier,
     out: Annotated[Path, Option(help="The CSV file to write.")],
+    items: Annotated[
+        str | None, Argument(metavar="INPUT", help=f"One file, or {options.COLLECTION}.")
+    ] = None,
     side: options.Side = "target",
     up: options.Up = None,
     device: options.Device = defaults.DEVICE,
     ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
-    """Classify images or shapes with a saved model."""
+    """Classify images or shapes with a saved model, or images with your own."""
+    chosen, items = own.model_and_items(model, items)
     collection = opener.open(items, up)
-    predictions = rootshift.predict(model, collection, out, side=side, device=device, ray=ray)
+    predictions = rootshift.predict(chosen, collection, out, side=side, device=device, ray=ray)
     show(predictions, as_json=as_json, details=[f"Predictions: {out}"])
 
 
+@takes_classifier
 @reads_collections
 def evaluate(
     opener: Opener,
-    model: options.Model,
-    labelled: Annotated[str, Argument(help=f"Items with labels: {options.COLLECTION}.")],
+    own: ClassifierOptions,
+    model: options.ModelUnlessClassifier,
+    labelled: Annotated[
+        str | None, Argument(metavar="LABELLED", help=f"Items with labels: {options.COLLECTION}.")
+    ] = None,
     target_labels: Annotated[
         Path | None, Option(help="A filled-in to_label.csv, in place of the items' own labels.")
     ] = None,
@@ -129,8 +139,9 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's accuracy, and its retrieval against a gallery."""
+    chosen, labelled = own.model_and_items(model, labelled)
     evaluation = rootshift.evaluate(
-        model,
+        chosen,
         opener.open(labelled, up, is_target=True),
         target_labels=target_labels,
         gallery=None if gallery is None else opener.open(gallery, gallery_up),

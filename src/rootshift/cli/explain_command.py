@@ -9,6 +9,7 @@ from typer import Exit, Option
 import rootshift
 from rootshift import defaults
 from rootshift.cli import options
+from rootshift.cli.classifier_options import ClassifierOptions, takes_classifier
 from rootshift.cli.opener import Opener, reads_collections
 from rootshift.cli.printing import show
 
@@ -18,9 +19,11 @@ if TYPE_CHECKING:
 SHIFT_FOUND = 1
 
 
+@takes_classifier
 @reads_collections
 def explain(
     opener: Opener,
+    own: ClassifierOptions,
     source: options.Source,
     target: options.Target,
     out: Annotated[Path, Option(help="The folder for the report.")],
@@ -40,13 +43,13 @@ def explain(
     ] = defaults.SAMPLE,
     quick: Annotated[bool, Option("--quick", help="Skip the causes and the accuracy.")] = False,
     masks: Annotated[Path | None, Option(help="Object masks, in source/ and target/.")] = None,
-    classifier: Annotated[Path | None, Option(help="Your model, as an ONNX file.")] = None,
-    classes: Annotated[
-        Path | None, Option(help="A file with its classes in order, one on each line.")
+    target_labels: Annotated[
+        Path | None, Option(help="Labels of random target images, to measure your classifier on.")
     ] = None,
     costs: Annotated[
-        int, Option(help="For how many causes to measure the accuracy lost.")
-    ] = defaults.COSTED_CAUSES,
+        int | None,
+        Option(help="For how many causes to measure accuracy [3, or all for your classifier]."),
+    ] = None,
     fail_above: Annotated[
         float | None,
         Option(min=0, max=1, metavar="AUC", help="Exit with 1 on a shift with a higher AUC."),
@@ -73,8 +76,8 @@ def explain(
         sample=sample,
         quick=quick,
         masks=masks,
-        classifier=classifier,
-        classes=classes,
+        classifier=own.described(),
+        target_labels=target_labels,
         costs=costs,
         backbone=rootshift.Backbone(backbone, weights),
         domain_backbone=rootshift.Backbone(domain_backbone, domain_weights),
@@ -93,6 +96,8 @@ def _details(explanation: "Explanation", out: Path) -> Iterator[str]:
     for rank, cause in enumerate(explanation.causes, start=1):
         yield f"  {rank}. {cause.name}: {cause.direction}."
         yield f"     {cause.extent} {cause.consequence}".rstrip()
+    if explanation.remedy:
+        yield f"The correction's code: {out / 'correction.py'}"
     if explanation.duplicates:
         yield f"Sets of identical files: {len(explanation.duplicates):,}. The report lists them."
     yield f"Verdict: {explanation.verdict}. Report: {out / 'report.html'}"

@@ -66,17 +66,25 @@ class Opener:
 
 def reads_collections(command: Callable[..., None]) -> Callable[..., None]:
     """Replace the command's first parameter, an `Opener`, by the options that make one."""
-    _, *own = inspect.signature(command).parameters.values()
-    has_target = any(parameter.name in ("target", "labelled") for parameter in own)
+    has_target = {"target", "labelled"} & inspect.signature(command).parameters.keys()
+    return with_options_of(Opener, command, without="" if has_target else "target_")
+
+
+def with_options_of(
+    group: type, command: Callable[..., None], *, without: str = ""
+) -> Callable[..., None]:
+    """Replace the first parameter by the fields of `group`, less those that start `without`."""
+    first, *own = inspect.signature(command).parameters.values()
     added = [
         parameter
-        for name, parameter in inspect.signature(Opener).parameters.items()
-        if has_target or not name.startswith("target_")
+        for name, parameter in inspect.signature(group).parameters.items()
+        if not (without and name.startswith(without))
     ]
 
     @wraps(command)
     def run(**given: Any) -> None:
-        command(Opener(**{option.name: given.pop(option.name) for option in added}), **given)
+        options = {option.name: given.pop(option.name) for option in added}
+        command(**{first.name: group(**options)}, **given)
 
     run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}

@@ -16,6 +16,10 @@ BACKBONES = "dinov2-small, dinov2-base, resnet18, resnet50, a timm name, or hf-h
 Source = Annotated[str, Argument(help=f"The labelled collection: {COLLECTION}.")]
 Target = Annotated[str, Argument(help="The collection on which the model must work.")]
 Model = Annotated[Path, Argument(help="A folder that adapt wrote.")]
+ModelUnlessClassifier = Annotated[
+    str,
+    Argument(metavar="[MODEL]", help="A folder that adapt wrote. Leave it out for --classifier."),
+]
 
 BackboneName = Annotated[str, Option("--backbone", help=f"{BACKBONES}.")]
 Weights = Annotated[Path | None, Option(help="A local weights file for the backbone.")]

@@ -10,7 +10,7 @@ from rootshift.data.tabular.writing import write_table
 from rootshift.diagnosis.explanation import Explanation
 from rootshift.report.figures import score_histogram
 from rootshift.report.pages import write_page
-from rootshift.report.pictures import MapScale, only_region, outlined
+from rootshift.report.pictures import MapScale, only_region, outlined, with_edge
 
 # In log odds. Without a floor, the noise between two like collections would fill the scale.
 _SMALLEST_EVIDENCE_LIMIT = 2.0
@@ -23,6 +23,8 @@ def write_explanation(explanation: Explanation, folder: Path, *, command: str) -
         ("path", "side", "domainness", "group"),
         ((s.path, s.side, round(s.domainness, 5), s.group) for s in explanation.scores),
     )
+    if explanation.remedy:
+        (folder / "correction.py").write_text(explanation.remedy.code)
     for example in explanation.maps:
         (folder / example.file).parent.mkdir(exist_ok=True)
         np.save(folder / example.file, example.values)
@@ -39,6 +41,7 @@ def write_explanation(explanation: Explanation, folder: Path, *, command: str) -
         scale=scale,
         region_scale=_scale([image.domainness for image in masked], signed=True),
         outlined=outlined,
+        with_edge=with_edge,
         only_region=only_region,
     )
 

@@ -49,7 +49,11 @@ class MapScale:
 
 def outlined(pixels: Pixels, mask: Flags) -> Image.Image:
     """The image with its background dimmed and the mask's edge drawn."""
-    picture = Image.fromarray(np.where(mask[..., None], pixels, pixels // 2))
+    return with_edge(np.where(mask[..., None], pixels, pixels // 2), mask)
+
+
+def with_edge(pixels: Pixels, mask: Flags) -> Image.Image:
+    picture = Image.fromarray(pixels)
     edge = Image.fromarray(mask).convert("L").filter(ImageFilter.FIND_EDGES)
     picture.paste((0, 230, 120), mask=edge.filter(ImageFilter.MaxFilter(3)))
     return picture

@@ -1,5 +1,6 @@
 """`predict`, `evaluate`, `export` and `features`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,11 @@ from rootshift.adaptation.labelling.label_tables import random_items
 from rootshift.adaptation.models.export import Export, export_onnx
 from rootshift.adaptation.models.model import Predictions
 from rootshift.aliases import Side
+from rootshift.classifier.as_model import checked_on, classifier_model, require_images
+from rootshift.classifier.checking import as_stated
+from rootshift.classifier.description import Classifier
+from rootshift.classifier.user_model import UserModel, open_user_model
+from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.data.sources.memory import Features
 from rootshift.encoders.backbones import BackboneLike
@@ -31,7 +37,7 @@ from rootshift.verbs.arguments import (
 
 @isolated
 def predict(
-    model: ModelLike,
+    model: ModelLike | Classifier,
     items: CollectionLike,
     out: PathLike | None = None,
     *,
@@ -43,7 +49,7 @@ def predict(
     """Classify each item. Its answer does not depend on the other items.
 
     Args:
-        model: A `Model`, or a folder that `adapt` wrote.
+        model: A `Model`, a folder that `adapt` wrote, or your own `Classifier`.
         items: One image or shape, or anything that `open_collection` takes.
         out: A CSV file to write.
         side: Which collection the items are like, `source` or `target`.
@@ -54,7 +60,10 @@ def predict(
     """
     check_choice("side", side, Side)
     engine = engine_for(engine, device, ray)
-    model, items = as_model(model, engine), open_collection(items, name="the input")
+    items = open_collection(items, name="the input")
+    if isinstance(model, Classifier):
+        model = classifier_model(as_stated(_open_classifier(model, items, (), engine)))
+    model = as_model(model, engine)
     with file_if_given(out, PREDICTIONS_SIGNATURE) as file:
         predictions = model.predict(items, side, engine)
         if file and out:
@@ -67,7 +76,7 @@ def predict(
 
 @isolated
 def evaluate(
-    model: ModelLike,
+    model: ModelLike | Classifier,
     labelled: CollectionLike,
     *,
     target_labels: PathLike | None = None,
@@ -81,7 +90,7 @@ def evaluate(
     """Measure a model's accuracy on labelled items.
 
     Args:
-        model: A `Model`, or a folder that `adapt` wrote.
+        model: A `Model`, a folder that `adapt` wrote, or your own `Classifier`.
         labelled: The items. Their classes are matched to the model's by name.
         target_labels: A filled-in `to_label.csv`, in place of the items' own labels. Only its
             random items are scored, and the model does not learn from them.
@@ -95,7 +104,19 @@ def evaluate(
     """
     check_choice("side", side, Side)
     engine = engine_for(engine, device, ray)
-    model, labelled = as_model(model, engine), open_collection(labelled, name="the labelled items")
+    labelled = open_collection(labelled, name="the labelled items")
+    if isinstance(model, Classifier):
+        if gallery is not None:
+            raise RootshiftError("a gallery needs a search embedding, which a classifier lacks")
+        classes = () if target_labels else labelled.only_labelled().classes
+        opened = _open_classifier(model, labelled, classes, engine)
+        classifier = (
+            checked_on(opened, labelled.only_labelled(), side, engine)
+            if classes
+            else as_stated(opened)
+        )
+        model, labelled = classifier_model(classifier), labelled.noting(*classifier.notes)
+    model = as_model(model, engine)
     if target_labels is not None:
         labelled = random_items(Path(target_labels), labelled, model.classes)
     gallery = None if gallery is None else open_collection(gallery, name="the gallery")
@@ -157,3 +178,12 @@ def features(
     read, paths = domain.collection, tuple(item.name for item in items.items)
     labels = items.labels if items.is_labelled else None
     return Features(domain.features.numpy(), labels, paths, read.skipped, read.notes)
+
+
+def _open_classifier(
+    classifier: Classifier, items: Collection, classes: Sequence[str], engine: Engine
+) -> UserModel:
+    require_images(items)
+    if engine.ray:
+        raise RootshiftError("your own classifier predicts on this machine; leave out --ray")
+    return open_user_model(classifier, classes, engine.runtime.device)

@@ -14,9 +14,10 @@ from rootshift.results import Result
 from rootshift.verbs.adapting import adapt, sweep
 from rootshift.verbs.applying import evaluate, export, predict
 from rootshift.verbs.arguments import PathLike
-from rootshift.verbs.demo_data import write_demo_data
+from rootshift.verbs.demo_data import train_demo_classifier, write_demo_data
 from rootshift.verbs.explaining import explain
 from rootshift.verbs.rendering import render
+from rootshift.verbs.retraining import repair
 from rootshift.verbs.searching import index, search
 
 
@@ -79,8 +80,15 @@ def demo(
     queries = [min(folder.iterdir()) for folder in sorted(photographed.iterdir())]
     record("search", search(out / "index", queries, html=out / "search.html", **on_device))
 
+    mine = train_demo_classifier(clean, seed=seed)
+    record("evaluate --classifier", evaluate(mine, photographed, **on_device))
+    taught: dict[str, Any] = {"classifier": mine, "teacher": model, "steps": 200}
+    repaired = repair(clean, photographed, out / "repaired", **taught, **seeded)
+    record("repair", repaired)
+    record("evaluate, once repaired", evaluate(repaired.classifier, photographed, **on_device))
+
     # A small backbone and short runs: these show each method beside `none`, not at its best.
-    small, short = Backbone("resnet18", size=64), Training(steps=300, batch_size=32)
+    small, short = Backbone("resnet18", size=128), Training(steps=300, batch_size=32)
     trainings: dict[defaults.Method, Training | None] = {
         "none": None,
         "network": short,
@@ -92,7 +100,7 @@ def demo(
         found = evaluate(
             adapt(clean, photographed, **options, **seeded).model, photographed, **on_device
         )
-        record(f"adapt --backbone resnet18 --size 64 --method {method}", found)
+        record(f"adapt --backbone resnet18 --size 128 --method {method}", found)
     swept: dict[str, Any] = {"vary": ["nuclear"], "values": [0, 0.01], "training": short}
     record("sweep", sweep(clean, photographed, out / "sweep", backbone=small, **swept, **seeded))
 

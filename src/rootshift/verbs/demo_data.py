@@ -1,16 +1,23 @@
-"""The demo's collections: scikit-learn's real digits, clean and as if photographed, and shapes."""
+"""The demo's inputs: scikit-learn's digits, clean and as if photographed, a model, and shapes."""
 
 from pathlib import Path
 
 import numpy as np
+import torch
 import trimesh
 from PIL import Image, ImageFilter
 from sklearn.datasets import load_digits
+from torch import nn
 
 from rootshift.aliases import Floats
+from rootshift.classifier.description import Classifier
+from rootshift.encoders.backbones import SMALL_NETWORK, untrained_network
+from rootshift.encoders.descriptors import SmallNetworkFeatures
+from rootshift.isolation import isolated, seeded
 
 _SIZE = 128
 _A_CLASS = 15
+_TRAINING_STEPS = 40
 _PAPER = np.array([235, 222, 195])
 _INK = np.array([30, 30, 60])
 
@@ -34,6 +41,24 @@ def write_demo_data(folder: Path, *, seed: int) -> None:
         (folder / "shapes" / name).mkdir(parents=True)
         for number in range(2):
             make(*random.uniform(0.7, 1.3, 2)).export(folder / "shapes" / name / f"{number}.stl")
+
+
+@isolated
+def train_demo_classifier(clean: Path, *, seed: int) -> Classifier:
+    """What a user might have: a small network that has only ever seen the clean digits."""
+    files, size = sorted(clean.glob("*/*.png")), SmallNetworkFeatures.SIZE
+    pixels = np.stack([np.asarray(Image.open(file).resize((size, size))) for file in files])
+    images = torch.from_numpy(pixels).movedim(-1, 1) / 255
+    labels = torch.tensor([int(file.parent.name) for file in files])
+    with seeded(seed):
+        features = untrained_network(SMALL_NETWORK, size)
+        network = nn.Sequential(features, nn.Linear(SmallNetworkFeatures.width, 10))
+    optimiser = torch.optim.AdamW(network.parameters(), 3e-3)
+    for _ in range(_TRAINING_STEPS):
+        nn.functional.cross_entropy(network(images), labels).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return Classifier(network, size=size, mean=0, std=1, classes=[*"0123456789"])
 
 
 def _ink(drawing: Floats) -> Floats:

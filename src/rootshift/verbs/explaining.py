@@ -1,9 +1,14 @@
 """`explain`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rootshift import defaults
+from rootshift.adaptation.labelling.label_tables import random_items
+from rootshift.classifier.description import ClassifierLike, as_classifier
+from rootshift.classifier.user_model import UserModel, open_user_model
+from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.defaults import MapMethod
 from rootshift.diagnosis.decoded import decoded_once
@@ -12,10 +17,9 @@ from rootshift.diagnosis.explanation import Explanation
 from rootshift.diagnosis.map_examples import MapExample, evidence_examples, occlusion_examples
 from rootshift.diagnosis.mask_files import find_masks
 from rootshift.diagnosis.steps import CauseSettings, describe, with_causes
-from rootshift.diagnosis.user_model import ClassifierLike, open_user_model
 from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import square_bands
-from rootshift.encoders.backbones import BackboneLike
+from rootshift.encoders.backbones import Backbone, BackboneLike, as_backbone
 from rootshift.engine.engine import Engine
 from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError, check_at_least, check_choice
@@ -44,7 +48,8 @@ def explain(
     masks: PathLike | None = None,
     classifier: ClassifierLike | None = None,
     classes: Sequence[str] | PathLike | None = None,
-    costs: int = defaults.COSTED_CAUSES,
+    target_labels: PathLike | None = None,
+    costs: int | None = None,
     backbone: BackboneLike = defaults.BACKBONE,
     domain_backbone: BackboneLike = defaults.DOMAIN_BACKBONE,
     device: str = defaults.DEVICE,
@@ -64,9 +69,12 @@ def explain(
         sample: The most images to draw from each side.
         quick: Stop at the verdict and the maps: no accuracy estimate and no causes.
         masks: A folder of object masks, in place of automatic ones.
-        classifier: Your model, whose accuracy and costs are then the ones reported.
+        classifier: Your model, whose accuracy and costs are then the ones reported: a `Classifier`,
+            an ONNX file, a module or a function. Corrections of its input are tried too.
         classes: The order of its outputs, as names or a file with one on each line.
-        costs: For how many causes to measure the accuracy lost.
+        target_labels: A table with the labels of some random target images. It measures your
+            model's accuracy there, and what the correction gains.
+        costs: For how many causes to measure the accuracy: by default 3, or all for your model.
         backbone: For the estimate, the masks and the causes.
         domain_backbone: For the verdict and the maps.
         device, ray, engine: Where to compute. See `Engine`.
@@ -84,6 +92,8 @@ def explain(
         raise RootshiftError("quick leaves out the steps that use masks and classifier")
     if classes is not None and not classifier:
         raise RootshiftError("classes gives the order of a classifier's outputs; give one too")
+    if target_labels is not None and not classifier:
+        raise RootshiftError("target_labels measures your own classifier; give one too")
     source = open_collection(source, name="the source")
     target = open_collection(target, name="the target")
     if source.holds_features or target.holds_features:
@@ -94,27 +104,29 @@ def explain(
     mask_folder = Path(masks) if masks else None
     if mask_folder:
         find_masks(mask_folder, *samples)  # Any fault in them shows before the long work.
+    labelled = [_labelled(Path(target_labels), target, source, sample)] if target_labels else []
     engine = engine_for(engine, device, ray)
 
     with folder_if_given(out, "report") as folder:
         encoder = engine.encoder(domain_backbone, size=IMAGE_SIZE, seed=seed)
         if map_method == "occlusion":
             square_bands(encoder.preprocessing.size, square, stride)
+        source_sample, target_sample, *labelled = with_scales(*samples, *labelled)
         settings = None
         if not quick:
             settings = CauseSettings(
                 encoder=engine.encoder(backbone, seed=seed),
-                user_model=open_user_model(classifier, source.classes, classes)
-                if classifier
-                else None,
+                is_default_backbone=as_backbone(backbone) == Backbone(defaults.BACKBONE),
+                user_model=_opened(classifier, classes, source, engine) if classifier else None,
+                labelled_target=labelled[0] if labelled else None,
                 masks=mask_folder,
                 costed=costs,
             )
         sides = [encoder.preprocessing.size]
         if settings:
             sides += [settings.encoder.preprocessing.size, defaults.SIZE]
-        source_sample, target_sample = (decoded_once(s, sides) for s in with_scales(*samples))
-        detection = detect_shift(source_sample, target_sample, encoder, engine, seed=seed)
+        decoded = decoded_once(source_sample, sides), decoded_once(target_sample, sides)
+        detection = detect_shift(*decoded, encoder, engine, seed=seed)
         evidence = detection.evidence
         examples: tuple[MapExample, ...] = ()
         if evidence and maps and map_method == "occlusion":
@@ -128,3 +140,24 @@ def explain(
         if folder:
             write_explanation(explanation, folder, command=command)
     return explanation
+
+
+def _opened(
+    classifier: ClassifierLike,
+    classes: Sequence[str] | PathLike | None,
+    source: Collection,
+    engine: Engine,
+) -> UserModel:
+    described = as_classifier(classifier)
+    if classes is not None:
+        described = replace(described, classes=classes)
+    return open_user_model(described, source.classes, engine.runtime.device)
+
+
+def _labelled(file: Path, target: Collection, source: Collection, most: int) -> Collection:
+    """At most `most` of the target's items that have one of the source's classes in `file`."""
+    items = random_items(file, target, source.classes)
+    known = items.select(row for row, label in enumerate(items.labels) if label in source.classes)
+    if not len(known):
+        raise RootshiftError(f"{file}: no random item has one of the source's classes")
+    return known.sample(most, seed=0)

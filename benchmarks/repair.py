@@ -1,0 +1,87 @@
+"""`repair` on networks that were trained on each source, scored on images that nothing saw."""
+
+import time
+
+import pandas as pd
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+import rootshift
+from benchmarks import field_cases as cases
+from benchmarks import user_models as users
+from benchmarks.common import compute_parser, in_parallel, print_table
+from benchmarks.repair_peers import batch_norm_adapted, tent
+
+COLUMNS = ("Before", "AdaBN", "TENT", "Repaired", "Teacher", "Source, change", "Seconds")
+
+
+def measure(args, direction, architecture):
+    name, source_side, target_side = direction
+    source, unseen_source = users.split(args.data, name, source_side, "source")
+    target, unseen = users.split(args.data, name, target_side, "target")
+    file = users.weights_file(args.data, name, source_side, architecture)
+    prepared = users.SIZE, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+    classifier = rootshift.Classifier(file, architecture, *prepared, classes=source.classes)
+    start = time.perf_counter()
+    given = None if args.source_free else source
+    repaired = rootshift.repair(given, target, classifier=classifier, device=args.device)
+    row = {"Task": cases.title(direction), "Seconds": time.perf_counter() - start}
+
+    def original():
+        return users.load(file, architecture, len(source.classes))
+
+    networks = {"Before": original(), "Repaired": original()}
+    networks["Repaired"].load_state_dict(repaired.weights)
+    if not args.source_free:
+        images = users.images_of(target)
+        networks |= {"AdaBN": batch_norm_adapted(original(), images)}
+        networks |= {"TENT": tent(original(), images)}
+        teacher = rootshift.adapt(source, target, device=args.device).model
+        row["Teacher"] = 100 * rootshift.evaluate(teacher, unseen, device=args.device).accuracy
+    test = users.images_of(unseen), users.labels_of(unseen, source)
+    row |= {column: users.accuracy(network, *test) for column, network in networks.items()}
+    if len(unseen_source):  # Grocery has one icon a class.
+        test = users.images_of(unseen_source), users.labels_of(unseen_source, source)
+        before, after = (users.accuracy(networks[n], *test) for n in ("Before", "Repaired"))
+        row["Source, change"] = after - before
+    if repaired.estimate:
+        row["estimates"] = {"Before": repaired.estimate.before, "Repaired": repaired.estimate.after}
+    return row | {"Trusted": "yes" if repaired.trusted else "no"}
+
+
+def estimate_rows(runs):
+    for model in ("Before", "Repaired"):
+        pairs = [(run["estimates"][model], run[model] / 100) for run in runs if "estimates" in run]
+        errors = pd.Series([100 * (e.accuracy - truth) for e, truth in pairs if e.reliable])
+        held = sum(e.low <= truth <= e.high for e, truth in pairs)
+        figures = f"{errors.abs().mean():.1f}", f"{errors.max():+.1f}"
+        yield model, f"{held} of {len(pairs)}", len(errors), *figures
+
+
+def report(args, architecture):
+    directions = [direction for suite in args.suites for direction in cases.SUITES[suite]]
+    planned = [(args, direction, architecture) for direction in directions]
+    runs = []
+
+    def cells(run):
+        return (f"{run[column]:.1f}" if column in run else "" for column in COLUMNS)
+
+    def rows():
+        for run in in_parallel(measure, planned, args.jobs):
+            runs.append(run)
+            yield run["Task"], *cells(run), run["Trusted"]
+        yield "Mean", *cells(pd.DataFrame(runs).mean(numeric_only=True)), ""
+
+    print_table((architecture, *COLUMNS, "Teacher trusted"), rows())
+    if not args.source_free:
+        header = "Estimate", "Truth in range", "Reliable", "Its mean error", "Its highest error"
+        print_table(header, estimate_rows(runs))
+
+
+if __name__ == "__main__":
+    parser = compute_parser(__doc__)
+    parser.add_argument("--architectures", nargs="+", default=[*users.ARCHITECTURES])
+    parser.add_argument("--suites", nargs="+", choices=cases.SUITES, default=["field", "office31"])
+    parser.add_argument("--source-free", action="store_true")
+    args = parser.parse_args()
+    for architecture in args.architectures:
+        report(args, architecture)

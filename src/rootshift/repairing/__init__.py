@@ -1,0 +1,1 @@
+"""Retraining the user's own network for the target."""
