@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
@@ -13,6 +14,7 @@ from benchmarks import field_cases as cases
 from benchmarks import user_models as users
 from benchmarks.common import compute_parser, in_parallel, print_table
 from benchmarks.planted_causes import WAYS
+from benchmarks.repair import print_estimates
 from rootshift.data.preprocessing import Preprocessing
 
 BASES = (("aerial", "rsscn7"), ("blood_cells", "tecom"), ("clothing", "photo"))
@@ -22,6 +24,7 @@ PLANTED = {
     "gamma": WAYS["brightness"][1],
     "BGR": WAYS["channel_order"][0],
 }
+COLUMNS = "Shift", "Network", "First cause", "Correction", "Clean", "Shifted", "Corrected"
 
 
 def pictures(collection):
@@ -36,7 +39,7 @@ def accuracy(network, images, labels):
 def measure(args, name, side, shift, architecture):
     """`shift` is a planted change to held-out source images, or the name of a real target."""
     source, unseen = users.split(args.data, name, side, "source")
-    file = users.weights_file(args.data, name, side, architecture)
+    file = users.weights_file(args.data, name, side, architecture, args.device)
     network, clean = users.load(file, architecture, len(source.classes)), None
     if shift in PLANTED:
         random, clean = np.random.default_rng(0), pictures(unseen)
@@ -54,19 +57,38 @@ def measure(args, name, side, shift, architecture):
         if found.remedy:
             correct = runpy.run_path(Path(out, "correction.py"))["correct"]
             after = accuracy(network, [*map(correct, scored)], labels)
-    estimate = found.estimate and found.estimate.before
-    return (
-        f"{name}, {side} to {shift}",
-        architecture,
-        found.causes[0].name if found.causes else "",
-        ", ".join(found.remedy.undoes) if found.remedy else "",
-        f"{accuracy(network, clean, labels):.1f}" if clean else "",
-        f"{before:.1f}",
-        f"{after:.1f}" if found.remedy else "",
-        estimate
-        and f"{100 * estimate.accuracy:.0f} " * estimate.reliable
-        + f"({100 * estimate.low:.0f} to {100 * estimate.high:.0f})",
+    return {
+        "Shift": f"{name}, {side} to {shift}",
+        "Network": architecture,
+        "First cause": found.causes[0].name if found.causes else "",
+        "Correction": ", ".join(found.remedy.undoes) if found.remedy else "",
+        "Clean": accuracy(network, clean, labels) if clean else np.nan,
+        "Shifted": before,
+        "Corrected": after,
+        "kind": shift,
+        "estimate": found.estimate.before,
+    }
+
+
+def report(runs):
+    done = []
+
+    def rows():
+        for run in runs:
+            done.append(run)
+            yield [f"{run[c]:.1f}" if isinstance(run[c], float) else run[c] for c in COLUMNS]
+
+    print_table(COLUMNS, rows())
+    table = pd.DataFrame(done)
+    gains = (table["Corrected"] - table["Shifted"])[table["Correction"] != ""]
+    print(
+        f"\nOf {len(gains)} corrections, {sum(gains > 0)} help, by {gains.mean():.1f} on average."
     )
+    # A case without a correction counts, and recovers nothing.
+    for kind, part in table.dropna().groupby("kind"):
+        lost, gained = ((part[column] - part["Shifted"]).sum() for column in ("Clean", "Corrected"))
+        print(f"{kind}: {gained / lost:.0%} of a mean loss of {lost / len(part):.1f} is recovered.")
+    print_estimates({"explain": [(run["estimate"], run["Shifted"]) for run in done]})
 
 
 if __name__ == "__main__":
@@ -79,5 +101,4 @@ if __name__ == "__main__":
     if args.kind == "real":
         shifts = [direction for direction in cases.SUITES["field"] if direction[0] != "grocery"]
     planned = [(args, *shift, network) for shift in shifts for network in args.architectures]
-    header = "Shift", "Network", "First cause", "Correction", "Clean", "Shifted", "Corrected"
-    print_table((*header, "Estimate"), in_parallel(measure, planned, args.jobs))
+    report(in_parallel(measure, planned, args.jobs))

@@ -18,7 +18,7 @@ def measure(args, direction, architecture):
     name, source_side, target_side = direction
     source, unseen_source = users.split(args.data, name, source_side, "source")
     target, unseen = users.split(args.data, name, target_side, "target")
-    file = users.weights_file(args.data, name, source_side, architecture)
+    file = users.weights_file(args.data, name, source_side, architecture, args.device)
     prepared = users.SIZE, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
     classifier = rootshift.Classifier(file, architecture, *prepared, classes=source.classes)
     start = time.perf_counter()
@@ -48,13 +48,17 @@ def measure(args, direction, architecture):
     return row | {"Trusted": "yes" if repaired.trusted else "no"}
 
 
-def estimate_rows(runs):
-    for model in ("Before", "Repaired"):
-        pairs = [(run["estimates"][model], run[model] / 100) for run in runs if "estimates" in run]
-        errors = pd.Series([100 * (e.accuracy - truth) for e, truth in pairs if e.reliable])
-        held = sum(e.low <= truth <= e.high for e, truth in pairs)
+def print_estimates(models):
+    """Each model has pairs of an estimate and the true accuracy in percent."""
+
+    def row(name, pairs):
+        errors = pd.Series([100 * e.accuracy - truth for e, truth in pairs if e.reliable])
+        held = sum(e.low <= truth / 100 <= e.high for e, truth in pairs)
         figures = f"{errors.abs().mean():.1f}", f"{errors.max():+.1f}"
-        yield model, f"{held} of {len(pairs)}", len(errors), *figures
+        return name, f"{held} of {len(pairs)}", len(errors), *figures
+
+    header = "Estimate", "Truth in range", "Reliable", "Its mean error", "Its highest error"
+    print_table(header, [row(*model) for model in models.items()])
 
 
 def report(args, architecture):
@@ -73,8 +77,9 @@ def report(args, architecture):
 
     print_table((architecture, *COLUMNS, "Teacher trusted"), rows())
     if not args.source_free:
-        header = "Estimate", "Truth in range", "Reliable", "Its mean error", "Its highest error"
-        print_table(header, estimate_rows(runs))
+        known = [run for run in runs if "estimates" in run]
+        models = "Before", "Repaired"
+        print_estimates({m: [(run["estimates"][m], run[m]) for run in known] for m in models})
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from torchvision.transforms import v2
 
 from benchmarks import field_cases as cases
 from rootshift.data.preprocessing import Preprocessing
+from rootshift.encoders.runtime import Runtime
 
 ARCHITECTURES = {"resnet18": "tv_in1k", "mobilenetv3_small_100": "lamb_in1k"}
 FOLDER = Path(tempfile.gettempdir()) / "rootshift-user-models"
@@ -54,10 +55,11 @@ def labels_of(collection, source):
     return np.array([source.classes.index(label) for label in collection.labels])
 
 
-def weights_file(data, name, side, architecture):
+def weights_file(data, name, side, architecture, device):
     file = FOLDER / f"{name}-{side}-{architecture}.safetensors"
     if not file.exists():
-        network = _trained(split(data, name, side, "source")[0], architecture)
+        source = split(data, name, side, "source")[0]
+        network = _trained(source, architecture, Runtime.choose(device).device)
         FOLDER.mkdir(exist_ok=True)
         weights = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
         safetensors.torch.save_file(weights, file)
@@ -76,11 +78,11 @@ def accuracy(network, images, labels):
     return 100 * float((guesses == torch.as_tensor(labels)).float().mean())
 
 
-def _trained(source, architecture):
+def _trained(source, architecture, device):
     torch.manual_seed(0)
     name = f"{architecture}.{ARCHITECTURES[architecture]}"
     network = timm.create_model(name, pretrained=True, num_classes=len(source.classes))
-    network.to(memory_format=torch.channels_last)
+    network.to(device, memory_format=torch.channels_last)
     images, labels = images_of(source), torch.from_numpy(source.class_indices())
     crop = v2.RandomResizedCrop(SIZE, scale=(0.7, 1))
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
@@ -88,10 +90,10 @@ def _trained(source, architecture):
     for _ in range(STEPS):
         rows = torch.randint(len(images), (BATCH,))
         batch = normalise(torch.stack([crop(image) for image in images[rows]]))
-        with torch.autocast("cpu", enabled=architecture == "resnet18"):
-            logits = network(batch.contiguous(memory_format=torch.channels_last))
-        F.cross_entropy(logits.float(), labels[rows]).backward()
+        with torch.autocast(device.type, torch.bfloat16, enabled=architecture == "resnet18"):
+            logits = network(batch.to(device, memory_format=torch.channels_last))
+        F.cross_entropy(logits.float(), labels[rows].to(device)).backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-    return network
+    return network.cpu()

@@ -10,7 +10,7 @@ import pytest
 import timm
 
 import rootshift
-from rootshift.repairing import student
+from rootshift.repairing import distillation
 from rootshift.verbs import retraining
 from tests.support import run, write_shapes
 
@@ -32,10 +32,9 @@ def workspace(source, target, checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr(
         timm, "create_model", lambda name, **rest: create(name.replace("resnet18", TINY), **rest)
     )
-    monkeypatch.setattr(
-        retraining, "find_spec", lambda _: None
-    )  # Export is slow, and has its test.
-    monkeypatch.setattr(student, "_MOST_STEPS", 5)
+    # Export and training are slow, and have tests of their own.
+    monkeypatch.setattr(retraining, "find_spec", lambda _: None)
+    monkeypatch.setattr(distillation, "_FEWEST_STEPS", 5)
     shutil.copytree(source, "catalogue")
     shutil.copytree(target, "field")
     shutil.copy(target / "red" / "00.png", "photo.png")

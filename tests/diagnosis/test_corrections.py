@@ -72,6 +72,15 @@ def test_corrections_that_only_shuffle_the_answers_are_seldom_offered():
     assert offers <= 2
 
 
+def test_a_small_gain_is_offered_only_if_its_cause_harms_the_source_too():
+    pixels, truth = np.zeros((100, 1, 1, 3), np.uint8), np.eye(2)[[0] * 100]
+    before, after = (np.isin(np.arange(100), wrong) * 1 for wrong in (range(10), range(10, 14)))
+    judge = Judge(lambda _: after, pixels, truth, before)
+    trials = [judge.best_of([Correction((1, 1), (("blur", "x = x"),))])]
+    assert judge.best_together(trials, costly=["noise"]) is None
+    assert judge.best_together(trials, costly=["blur"]).gain.gained == pytest.approx(0.06)
+
+
 @pytest.mark.parametrize("strangers", [0, 30])
 def test_only_a_planted_group_has_no_counterpart(strangers):
     random = np.random.default_rng(0)

@@ -83,8 +83,8 @@ class Flattening(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.convolution, self.unused = torch.nn.Conv2d(3, 8, 4, 4), torch.nn.Linear(1, 1)
-        self.linear = torch.nn.Linear(8 * 4 * 4, 3)
+        self.convolution, self.unused = torch.nn.Conv2d(3, 32, 4, 4), torch.nn.Linear(1, 1)
+        self.linear = torch.nn.Linear(32 * 4 * 4, 3)
 
     def forward(self, images):
         return self.linear(self.convolution(images).relu().view(len(images), -1)).softmax(dim=1)
@@ -170,9 +170,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(mine, source, red, teacher, monke
     assert len(calls) == 24 + 4
 
 
-def test_held_out_images_are_not_trained_on_before_they_test(
-    mine, source, red, teacher, monkeypatch
-):
+def test_held_out_images_test_before_they_are_trained_on(mine, source, red, teacher, monkeypatch):
     augment = mock.Mock(wraps=distillation.augment)
     monkeypatch.setattr(distillation, "augment", augment)
     rootshift.repair(source, red[0], classifier=mine, teacher=teacher, steps=40, seed=5)

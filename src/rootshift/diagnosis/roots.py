@@ -164,7 +164,8 @@ def find_roots(
     costs = {c.name: _cost(c, source, assessment, seed) for c in tried} if assessment else {}
     gains, remedy = Remedies({}, None)
     if own and costed != 0:
-        gains, remedy = try_remedies(tried, source.pixels, target.pixels, own)
+        costly = [name for name, cost in costs.items() if cost and cost.low > 0]
+        gains, remedy = try_remedies(tried, costly, source.pixels, target.pixels, own)
     causes = [
         NamedCause(
             *(cause.name, cause.direction, cause.effect, cause.symptoms, cause.share),

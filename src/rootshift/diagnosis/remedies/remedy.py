@@ -1,6 +1,6 @@
 """What undoing each cause gains the user's classifier, and the correction to offer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -48,7 +48,11 @@ class Remedies(NamedTuple):
 
 
 def try_remedies(
-    causes: Sequence[Cause], source: Pixels, target: Pixels, own: OwnClassifier
+    causes: Sequence[Cause],
+    costly: Collection[str],
+    source: Pixels,
+    target: Pixels,
+    own: OwnClassifier,
 ) -> Remedies:
     """The user's target labels choose nothing. They measure, and can only withdraw an offer."""
     classifier, reference, labelled = own.classifier, own.reference, own.labelled
@@ -61,7 +65,7 @@ def try_remedies(
     }
     gains = {name: trial.gain for name, trial in trials.items()}
     colours = judge.best_of([colour_matching(source, target, classifier.size)])
-    if not (best := judge.best_together([*trials.values(), colours])):
+    if not (best := judge.best_together([*trials.values(), colours], costly)):
         return Remedies(gains, None)
     correction, measured = best.correction, None
     if labelled:

@@ -1,6 +1,6 @@
 """Trying corrections on the target, alone and together, and offering one only if it helps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -11,6 +11,7 @@ from rootshift.diagnosis.remedies.corrections import Correction
 
 MOST_TOGETHER = 3
 _STANDARD_ERRORS = 2.5  # More than for one 95% interval, as the best of several trials is taken.
+_STANDARD_ERRORS_IF_COSTLY = 1.0
 _LEAST_GAIN = 0.03
 _LEAST_FURTHER_GAIN = 0.01
 
@@ -66,15 +67,24 @@ class Judge:
         )
         return max(trials, key=lambda trial: trial.gain.gained)
 
-    def best_together(self, trials: Sequence[CorrectionTrial]) -> CorrectionTrial | None:
-        """Add the others to the best while they help. None if it does not surely help."""
+    def best_together(
+        self, trials: Sequence[CorrectionTrial], costly: Collection[str] = ()
+    ) -> CorrectionTrial | None:
+        """Add the others to the best while they help. None if it does not surely help.
+
+        `costly` causes are known from the source's labels to do harm, so undoing one needs less
+        evidence from the target.
+        """
         best, *others = sorted(trials, key=lambda trial: -trial.gain.gained)
         for other in others[:MOST_TOGETHER]:
             if len(best.correction.steps) < MOST_TOGETHER:
                 both = self.best_of([best.correction.joined(other.correction)])
                 if both.gain.gained > best.gain.gained + _LEAST_FURTHER_GAIN:
                     best = both
-        return best if best.gain.low > 0 and best.gain.gained >= _LEAST_GAIN else None
+        margin = best.gain.gained - best.gain.low
+        if any(name in costly for name in best.correction.causes):
+            margin *= _STANDARD_ERRORS_IF_COSTLY / _STANDARD_ERRORS
+        return best if best.gain.gained > max(margin, _LEAST_GAIN) else None
 
     def _hits(self, answers: Integers) -> Floats:
         return self._beliefs[np.arange(len(answers)), answers]
