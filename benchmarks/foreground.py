@@ -12,7 +12,7 @@ from PIL import Image
 import rootshift
 from benchmarks.common import compute_parser, print_table
 from rootshift import Engine
-from rootshift.diagnosis.decoded import decoded_once
+from rootshift.data.decoded import decoded_once
 from rootshift.diagnosis.detection import detect_shift
 from rootshift.diagnosis.masks import object_masks
 from rootshift.diagnosis.observation import observe

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.torch
 import timm
 import torch
+from filelock import FileLock
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.nn import functional as F
 from torchvision.transforms import v2
@@ -57,12 +58,12 @@ def labels_of(collection, source):
 
 def weights_file(data, name, side, architecture, device):
     file = FOLDER / f"{name}-{side}-{architecture}.safetensors"
-    if not file.exists():
-        source = split(data, name, side, "source")[0]
-        network = _trained(source, architecture, Runtime.choose(device).device)
-        FOLDER.mkdir(exist_ok=True)
-        weights = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
-        safetensors.torch.save_file(weights, file)
+    with FileLock(f"{file}.lock"):  # Two tasks with one source may run at once.
+        if not file.exists():
+            source = split(data, name, side, "source")[0]
+            network = trained(source, architecture, Runtime.choose(device))
+            weights = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
+            safetensors.torch.save_file(weights, file)
     return file
 
 
@@ -78,7 +79,8 @@ def accuracy(network, images, labels):
     return 100 * float((guesses == torch.as_tensor(labels)).float().mean())
 
 
-def _trained(source, architecture, device):
+def trained(source, architecture, runtime):
+    device = runtime.device
     torch.manual_seed(0)
     name = f"{architecture}.{ARCHITECTURES[architecture]}"
     network = timm.create_model(name, pretrained=True, num_classes=len(source.classes))
@@ -90,7 +92,7 @@ def _trained(source, architecture, device):
     for _ in range(STEPS):
         rows = torch.randint(len(images), (BATCH,))
         batch = normalise(torch.stack([crop(image) for image in images[rows]]))
-        with torch.autocast(device.type, torch.bfloat16, enabled=architecture == "resnet18"):
+        with (runtime if architecture == "resnet18" else Runtime(device)).autocast():
             logits = network(batch.to(device, memory_format=torch.channels_last))
         F.cross_entropy(logits.float(), labels[rows].to(device)).backward()
         optimiser.step()

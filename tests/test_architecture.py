@@ -11,7 +11,8 @@ TREES = {file.relative_to(ROOT): ast.parse(file.read_text()) for file in ROOT.rg
 # From the bottom up. The modules beside these packages are shared by all of them.
 LAYERS = [
     *("data", "encoders", "engine", "learning", "domainness", "adaptation"),
-    *("classifier", "repairing", "retrieval", "diagnosis", "report", "serving", "verbs", "cli"),
+    *("classifier", "repairing", "retrieval", "monitoring", "diagnosis"),
+    *("report", "serving", "verbs", "cli"),
 ]
 
 

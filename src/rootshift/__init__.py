@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from rootshift.verbs.searching import index as index
     from rootshift.verbs.searching import open_index as open_index
     from rootshift.verbs.searching import search as search
+    from rootshift.verbs.watching import monitor as monitor
 
 __version__ = "0.6.0"
 
@@ -56,6 +57,7 @@ _EXPORTS = {
     "verbs.rendering": ["render"],
     "verbs.retraining": ["repair"],
     "verbs.searching": ["index", "open_index", "search"],
+    "verbs.watching": ["monitor"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

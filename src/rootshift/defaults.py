@@ -31,6 +31,10 @@ Whole = Literal["frozen", "finetuned"]
 Patches = Literal["shared", "crops"]
 Grouping = Literal["domainness", "random"]
 
+MAX_LOSS = 10.0
+MONITOR_SAMPLE = 1000
+MONITOR_DATABASE = "monitor.sqlite"
+
 HOST = "127.0.0.1"
 PORT = 8340
 

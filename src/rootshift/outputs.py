@@ -29,18 +29,22 @@ _SIGNATURE_BYTES = 512
 
 
 @contextmanager
-def staged_folder(folder: Path, kind: str, *, keep_edits: tuple[str, ...] = ()) -> Iterator[Path]:
+def staged_folder(
+    folder: Path, kind: str, *, keep_edits: tuple[str, ...] = (), database: str | None = None
+) -> Iterator[Path]:
     """Yield an empty folder whose files replace the `kind` of result in `folder` at the end.
 
     Enter this before the long work, so that an unusable `folder` is found at once. Files named
     in `keep_edits` are for the user to fill in, and stay as they are once edited.
+
+    A `database` is a file in `folder` that each run adds to, so those runs wait for each other.
     """
     is_new = not folder.exists()
     stage = folder / _STAGED
     with _naming(folder):
-        _refuse_foreign_folder(folder, kind)
+        _refuse_foreign_folder(folder, kind, database)
         folder.mkdir(parents=True, exist_ok=True)
-        with _acquire(folder / _LOCK, wait=False):
+        with _acquire(folder / _LOCK, wait=bool(database)):
             try:
                 _finish_commit(folder)
                 shutil.rmtree(stage, ignore_errors=True)
@@ -167,8 +171,8 @@ def _read_manifest(folder: Path) -> tuple[str | None, dict[str, str | None]]:
     }
 
 
-def _refuse_foreign_folder(folder: Path, kind: str) -> None:
-    if not folder.exists():
+def _refuse_foreign_folder(folder: Path, kind: str, database: str | None) -> None:
+    if not folder.exists() or (database and (folder / database).is_file()):
         return
     if not folder.is_dir():
         raise RootshiftError(f"{folder}: is a file; give a folder for the {kind}")

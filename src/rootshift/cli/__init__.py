@@ -10,6 +10,7 @@ import rootshift
 from rootshift.cli import (
     adapt_commands,
     explain_command,
+    monitor_command,
     repair_command,
     search_commands,
     server_commands,
@@ -32,6 +33,7 @@ for command in (
     adapt_commands.adapt,
     server_commands.label,
     repair_command.repair,
+    monitor_command.monitor,
     adapt_commands.predict,
     adapt_commands.evaluate,
     search_commands.index,

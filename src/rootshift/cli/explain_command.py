@@ -11,12 +11,12 @@ from rootshift import defaults
 from rootshift.cli import options
 from rootshift.cli.classifier_options import ClassifierOptions, takes_classifier
 from rootshift.cli.opener import Opener, reads_collections
-from rootshift.cli.printing import show
+from rootshift.cli.printing import show, slice_table
 
 if TYPE_CHECKING:
     from rootshift.diagnosis.explanation import Explanation
 
-SHIFT_FOUND = 1
+NOT_PASSED = 1
 
 
 @takes_classifier
@@ -52,7 +52,11 @@ def explain(
     ] = None,
     fail_above: Annotated[
         float | None,
-        Option(min=0, max=1, metavar="AUC", help="Exit with 1 on a shift with a higher AUC."),
+        Option(min=0, max=1, metavar="AUC", help="Exit with 1 on a higher AUC or a broken target."),
+    ] = None,
+    by: Annotated[
+        str | None,
+        Option(metavar="COLUMN[=VALUE]", help="Explain this slice of the target, or the worst."),
     ] = None,
     backbone: options.BackboneName = defaults.BACKBONE,
     weights: options.Weights = None,
@@ -79,6 +83,8 @@ def explain(
         classifier=own.described(),
         target_labels=target_labels,
         costs=costs,
+        by=by,
+        fail_above=fail_above,
         backbone=rootshift.Backbone(backbone, weights),
         domain_backbone=rootshift.Backbone(domain_backbone, domain_weights),
         device=device,
@@ -87,12 +93,13 @@ def explain(
         command=options.typed_command(),
     )
     show(explanation, as_json=as_json, details=_details(explanation, out))
-    is_shift = explanation.verdict == "shift"
-    if fail_above is not None and is_shift and explanation.shift.auc > fail_above:
-        raise Exit(SHIFT_FOUND)
+    if explanation.passed is False:
+        raise Exit(NOT_PASSED)
 
 
 def _details(explanation: "Explanation", out: Path) -> Iterator[str]:
+    if explanation.slices:
+        yield from slice_table(explanation.slices)
     for rank, cause in enumerate(explanation.causes, start=1):
         yield f"  {rank}. {cause.name}: {cause.direction}."
         yield f"     {cause.extent} {cause.consequence}".rstrip()

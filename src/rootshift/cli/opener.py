@@ -66,7 +66,7 @@ class Opener:
 
 def reads_collections(command: Callable[..., None]) -> Callable[..., None]:
     """Replace the command's first parameter, an `Opener`, by the options that make one."""
-    has_target = {"target", "labelled"} & inspect.signature(command).parameters.keys()
+    has_target = {"target", "labelled", "batch"} & inspect.signature(command).parameters.keys()
     return with_options_of(Opener, command, without="" if has_target else "target_")
 
 

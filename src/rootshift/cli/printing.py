@@ -3,11 +3,15 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rootshift.results import Result
 
+if TYPE_CHECKING:
+    from rootshift.monitoring.check import BatchCheck
+
 _SKIPPED_SHOWN = 10
+_SLICES_SHOWN = 12
 
 
 def show(result: Result, *, as_json: bool, details: Iterable[str] = ()) -> None:
@@ -29,6 +33,15 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def slice_table(slices: "Sequence[BatchCheck]") -> list[str]:
+    """The worst few."""
+    rows = [
+        (c.slice, f"{c.count:,}", c.status, c.accuracy or "", ", ".join(r.kind for r in c.reasons))
+        for c in slices[:_SLICES_SHOWN]
+    ]
+    return columns(("slice", "images", "status", "accuracy", "reasons"), rows)
 
 
 def say(line: str) -> None:

@@ -25,6 +25,7 @@ class Skipped:
     path: str
     reason: str
     collection: str
+    columns: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)  # Its row.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ class Collection:
         indices = {name: index for index, name in enumerate(self.classes)}
         return np.array([indices[str(label)] for label in self.labels])
 
+    def cells_of(self, row: int) -> dict[str, Any]:
+        return {name: cells[row] for name, cells in self.columns.items()}
+
     def select(self, rows: Iterable[int]) -> Self:
         rows = list(rows)
         return replace(
@@ -119,7 +123,8 @@ class Collection:
         if not reasons:
             return self
         skipped = [
-            Skipped(self.items[row].name, reasons[row], self.name) for row in sorted(reasons)
+            Skipped(self.items[row].name, reasons[row], self.name, self.cells_of(row))
+            for row in sorted(reasons)
         ]
         if len(skipped) * 2 > len(self):
             raise RootshiftError(

@@ -19,6 +19,7 @@ from rootshift.diagnosis.shift_test import (
     ShiftVerdict,
 )
 from rootshift.diagnosis.unmatched import UnmatchedGroup
+from rootshift.monitoring.check import FAULTS, BatchCheck, Reason
 from rootshift.results import Result
 
 _MOSTLY = 0.7
@@ -68,12 +69,28 @@ class Explanation(Result):
     unexplained: float | None = None
     unmatched: tuple[UnmatchedGroup, ...] = ()  # Sought only if the causes explain little.
     remedy: Remedy | None = None
+    faults: tuple[Reason, ...] = ()  # Signs that the target is broken.
+    slices: tuple[BatchCheck, ...] = ()  # The worst first, if it was chosen among them.
+    passed: bool | None = None  # None unless a limit was given.
 
     @property
     def headline(self) -> str:
         remedy = self.remedy.finding if self.remedy else None
         parts = self.finding, self.evidence, self.consequence, self.shortfall, remedy
-        return " ".join(filter(None, parts))
+        return " ".join(filter(None, (self.choice, *map(str, self.faults), *parts)))
+
+    @property
+    def choice(self) -> str | None:
+        return (
+            f"The worst of {len(self.slices):,} slices is {self.target.name}."
+            if self.slices
+            else None
+        )
+
+    def passes(self, most_auc: float) -> bool:
+        reasons = (*self.faults, *(reason for check in self.slices for reason in check.reasons))
+        is_broken = any(reason.kind in FAULTS for reason in reasons)
+        return not (is_broken or (self.verdict == "shift" and self.shift.auc > most_auc))
 
     @property
     def is_mostly_unexplained(self) -> bool:

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from rootshift import defaults
 from rootshift.aliases import Floats, Integers, Pixels
+from rootshift.data.decoded import copies_of
 from rootshift.data.pixels.images import resize_all
-from rootshift.diagnosis.decoded import copies_of
 from rootshift.diagnosis.detection import Detection
 from rootshift.encoders.backbones import short_name
 from rootshift.encoders.encoder import Encoder, Extractor

@@ -1,6 +1,7 @@
 """The steps of `explain`, in order."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from rootshift.diagnosis.explanation import Checked, Explanation, Score
 from rootshift.diagnosis.impact import FEWEST_A_CLASS, Assessment, assess_own, assess_stand_in
 from rootshift.diagnosis.map_examples import MapExample
 from rootshift.diagnosis.mask_files import find_masks
-from rootshift.diagnosis.observation import Observation, observe
+from rootshift.diagnosis.observation import Observation
 from rootshift.diagnosis.roots import find_roots, locate, masks_for
 from rootshift.diagnosis.unmatched import unmatched_groups
 from rootshift.encoders.encoder import Encoder
@@ -78,6 +79,7 @@ def describe(
 def with_causes(
     explanation: Explanation,
     detection: Detection,
+    observed: Callable[[], Observation],
     settings: CauseSettings,
     engine: Engine,
     *,
@@ -87,11 +89,13 @@ def with_causes(
     if detection.evidence is None or detection.shift.has_too_few:
         return explanation
     obstacle = _why_no_estimate(detection.source)
+    if any(fault.kind != "unreadable" for fault in explanation.faults):
+        obstacle = "many target images are blank, frozen or foreign"
     if obstacle:
         explanation = _noting(explanation, f"No accuracy is estimated: {obstacle}.")
         if explanation.verdict == "none":
             return explanation
-    observation = observe(detection, settings.encoder, engine)
+    observation = observed()
     assessment = None if obstacle else _assess(observation, settings, engine, seed)
     if assessment:
         explanation = replace(explanation, estimate=assessment.estimate, impact=assessment.impact)

@@ -1,14 +1,25 @@
 """Filling the templates. Everything a page needs is inside it, and all text is escaped."""
 
+import base64
+import io
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 from scipy.special import expit
 
 from rootshift import __version__
-from rootshift.report.pictures import data_uri
+from rootshift.aliases import Pixels
 
 PAGE_SIGNATURE = b'<meta name="generator" content="rootshift'
+
+
+def data_uri(image: Image.Image | Pixels) -> str:
+    """Photographs as JPEG. Figures, which have an alpha channel, as PNG."""
+    image = image if isinstance(image, Image.Image) else Image.fromarray(image)
+    kind, encoded = "png" if image.mode == "RGBA" else "jpeg", io.BytesIO()
+    image.save(encoded, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
 def _fixed(value: float, places: int = 2) -> str:
@@ -33,6 +44,7 @@ _environment.filters |= {
     "points": lambda share: _fixed(100 * share, 1),
     "chance": _chance,
     "fixed": _fixed,
+    "signed": lambda value: f"{value:+z.0f}",
     "thousands": lambda count: f"{count:,}",
 }
 

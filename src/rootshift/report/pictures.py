@@ -1,7 +1,5 @@
 """Images for pages: thumbnails, maps, overlays, masks and contact sheets."""
 
-import base64
-import io
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,14 +12,6 @@ from rootshift.data.shapes import tiled
 _SHEET_VIEW = 112
 _CAPTION_HEIGHT = 18
 _STRONGEST_WASH = 0.75
-
-
-def data_uri(image: Image.Image | Pixels) -> str:
-    """Photographs as JPEG. Figures, which have an alpha channel, as PNG."""
-    image = image if isinstance(image, Image.Image) else Image.fromarray(image)
-    kind, encoded = "png" if image.mode == "RGBA" else "jpeg", io.BytesIO()
-    image.save(encoded, kind, quality=85)
-    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
 class MapScale:

@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from rootshift import defaults
 from rootshift.adaptation.labelling.label_tables import random_items
-from rootshift.classifier.description import ClassifierLike, as_classifier
-from rootshift.classifier.user_model import UserModel, open_user_model
+from rootshift.classifier.description import Classifier, ClassifierLike, as_classifier
+from rootshift.classifier.user_model import open_user_model
 from rootshift.data.collection import Collection
+from rootshift.data.decoded import decoded_once
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.defaults import MapMethod
-from rootshift.diagnosis.decoded import decoded_once
+from rootshift.diagnosis.breakage import choose_slice, find_faults
 from rootshift.diagnosis.detection import detect_shift
 from rootshift.diagnosis.explanation import Explanation
 from rootshift.diagnosis.map_examples import MapExample, evidence_examples, occlusion_examples
 from rootshift.diagnosis.mask_files import find_masks
+from rootshift.diagnosis.observation import observe
 from rootshift.diagnosis.steps import CauseSettings, describe, with_causes
 from rootshift.domainness.local_features import IMAGE_SIZE
 from rootshift.domainness.occlusion import square_bands
@@ -24,6 +27,8 @@ from rootshift.engine.engine import Engine
 from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError, check_at_least, check_choice
 from rootshift.isolation import isolated
+from rootshift.monitoring.check import BatchCheck
+from rootshift.monitoring.watch import Instruments
 from rootshift.report.explain_report import write_explanation
 from rootshift.verbs.arguments import (
     PathLike,
@@ -50,6 +55,8 @@ def explain(
     classes: Sequence[str] | PathLike | None = None,
     target_labels: PathLike | None = None,
     costs: int | None = None,
+    by: str | None = None,
+    fail_above: float | None = None,
     backbone: BackboneLike = defaults.BACKBONE,
     domain_backbone: BackboneLike = defaults.DOMAIN_BACKBONE,
     device: str = defaults.DEVICE,
@@ -75,6 +82,10 @@ def explain(
         target_labels: A table with the labels of some random target images. It measures your
             model's accuracy there, and what the correction gains.
         costs: For how many causes to measure the accuracy: by default 3, or all for your model.
+        by: A column of the target's table, or `folder`. The worst of its values is explained,
+            or the one that is named, as in `camera=3`.
+        fail_above: The result's `passed` is false if the target is broken, or has a shift with a
+            higher AUC than this.
         backbone: For the estimate, the masks and the causes.
         domain_backbone: For the verdict and the maps.
         device, ray, engine: Where to compute. See `Engine`.
@@ -100,12 +111,20 @@ def explain(
         raise RootshiftError("explain needs images or shapes, not feature arrays")
     if classifier or source.is_labelled:
         source = source.only_labelled()
+    engine, slices = engine_for(engine, device, ray), tuple[BatchCheck, ...]()
+    described = _described(classifier, classes) if classifier else None
+    whole_target = target
+    if by:
+        instruments = Instruments(engine, engine.encoder(backbone), described, "target", sample)
+        target, slices = choose_slice(source, target, by, instruments)
     samples = source.sample(sample, seed=seed), target.without_labels().sample(sample, seed=seed)
     mask_folder = Path(masks) if masks else None
     if mask_folder:
         find_masks(mask_folder, *samples)  # Any fault in them shows before the long work.
-    labelled = [_labelled(Path(target_labels), target, source, sample)] if target_labels else []
-    engine = engine_for(engine, device, ray)
+    labelled = []
+    if target_labels:
+        given = random_items(Path(target_labels), whole_target, source.classes)
+        labelled.append(_usable_labels(given, target, source, target_labels).sample(sample, seed=0))
 
     with folder_if_given(out, "report") as folder:
         encoder = engine.encoder(domain_backbone, size=IMAGE_SIZE, seed=seed)
@@ -117,14 +136,16 @@ def explain(
             settings = CauseSettings(
                 encoder=engine.encoder(backbone, seed=seed),
                 is_default_backbone=as_backbone(backbone) == Backbone(defaults.BACKBONE),
-                user_model=_opened(classifier, classes, source, engine) if classifier else None,
+                user_model=described
+                and open_user_model(described, source.classes, engine.runtime.device),
                 labelled_target=labelled[0] if labelled else None,
                 masks=mask_folder,
                 costed=costs,
             )
         sides = [encoder.preprocessing.size]
-        if settings:
-            sides += [settings.encoder.preprocessing.size, defaults.SIZE]
+        observer = None if quick and fail_above is None else engine.encoder(backbone, seed=seed)
+        if observer:
+            sides += [observer.preprocessing.size, defaults.SIZE]
         decoded = decoded_once(source_sample, sides), decoded_once(target_sample, sides)
         detection = detect_shift(*decoded, encoder, engine, seed=seed)
         evidence = detection.evidence
@@ -135,29 +156,35 @@ def explain(
         elif evidence:
             examples = evidence_examples(detection, evidence, encoder.preprocessing, count=maps)
         explanation = describe(source, target, detection, map_method, examples)
-        if settings:
-            explanation = with_causes(explanation, detection, settings, engine, seed=seed)
+        explanation = replace(explanation, slices=slices)
+        if observer:
+            observed = cache(partial(observe, detection, observer, engine))
+            if fail_above is not None or explanation.verdict != "none":
+                explanation = replace(explanation, faults=find_faults(source, target, observed()))
+            if settings:
+                explanation = with_causes(
+                    explanation, detection, observed, settings, engine, seed=seed
+                )
+        if fail_above is not None:
+            explanation = replace(explanation, passed=explanation.passes(fail_above))
         if folder:
             write_explanation(explanation, folder, command=command)
     return explanation
 
 
-def _opened(
-    classifier: ClassifierLike,
-    classes: Sequence[str] | PathLike | None,
-    source: Collection,
-    engine: Engine,
-) -> UserModel:
+def _described(classifier: ClassifierLike, classes: Sequence[str] | PathLike | None) -> Classifier:
     described = as_classifier(classifier)
-    if classes is not None:
-        described = replace(described, classes=classes)
-    return open_user_model(described, source.classes, engine.runtime.device)
+    return described if classes is None else replace(described, classes=classes)
 
 
-def _labelled(file: Path, target: Collection, source: Collection, most: int) -> Collection:
-    """At most `most` of the target's items that have one of the source's classes in `file`."""
-    items = random_items(file, target, source.classes)
-    known = items.select(row for row, label in enumerate(items.labels) if label in source.classes)
+def _usable_labels(
+    given: Collection, target: Collection, source: Collection, file: PathLike
+) -> Collection:
+    """The items that are in `target`, which may be a slice, and have one of the source's classes."""
+    inside, pairs = set(target.items), enumerate(zip(given.items, given.labels, strict=True))
+    known = given.select(
+        r for r, (item, label) in pairs if item in inside and label in source.classes
+    )
     if not len(known):
         raise RootshiftError(f"{file}: no random item has one of the source's classes")
-    return known.sample(most, seed=0)
+    return known

@@ -19,7 +19,7 @@ from rootshift.adaptation.models.memory_head import MemoryHead
 from rootshift.adaptation.models.migrations import migrate
 from rootshift.adaptation.models.model import Model, PlainHead
 from rootshift.data.geometry.render_settings import RenderSettings
-from rootshift.data.pixels.scale import PixelScale, Window
+from rootshift.data.pixels.scale import PixelScale
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.backbones import untrained_network
 from rootshift.encoders.descriptors import GradientHistograms, SmallNetworkFeatures, Textures
@@ -120,13 +120,9 @@ def _restore(
     if probe is not None and not _is_close(encoders[0].probe(), probe):
         raise RootshiftError("`module` does not compute what the saved one did")
     classes = tuple(description["classes"])
-    scales = {side: _scale(**saved) for side, saved in description["scales"].items()}
+    scales = {side: PixelScale.from_json(saved) for side, saved in description["scales"].items()}
     width, learned = description["feature_width"], frozenset(description["learned"])
     return Model(description["method"], classes, width, extractor, head, scales, learned)
-
-
-def _scale(window: dict[str, Any] | None, bands: list[int] | None) -> PixelScale:
-    return PixelScale(Window(**window) if window else None, tuple(bands) if bands else None)
 
 
 def _describe_parts(extractor: Extractor | None) -> dict[str, Any] | None:

@@ -4,9 +4,9 @@ This is the only place that decides it. Both collections share one window, since
 image would erase a shift in brightness.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # `wide` is an integer of 32 bits or more. That is numpy's default, and no camera's.
 Numbers = Literal["float", "wide", "short"]
@@ -82,6 +82,11 @@ class PixelScale:
 
     window: Window | None = None
     bands: tuple[int, ...] | None = None  # One or three, counted from 1.
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "PixelScale":
+        window, bands = saved["window"], saved["bands"]
+        return cls(Window(**window) if window else None, tuple(bands) if bands else None)
 
 
 def find_window(span: Span, *, beside_8_bit: bool) -> Window | None:

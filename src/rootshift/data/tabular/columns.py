@@ -1,7 +1,7 @@
 """Which column of a table holds the labels."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -36,11 +36,16 @@ def named_column(columns: Iterable[str], names: Sequence[str]) -> str | None:
     return next((by_key[name] for name in names if name in by_key), None)
 
 
+def column_called(columns: Collection[str], name: str) -> str | None:
+    """The column that a user means by `name`."""
+    return name if name in columns else named_column(columns, [_key(name)])
+
+
 def choose_labels(table: Table, others: Sequence[str], chosen: str | None) -> LabelChoice:
     """`others` are the columns that do not hold the items."""
     how = f"choose one of its columns with --label-column: {listed(others)}"
     if chosen is not None:
-        column = chosen if chosen in others else named_column(others, [_key(chosen)])
+        column = column_called(others, chosen)
         return _column(table, column) if column else _doubt(f"has no column {chosen}; {how}")
     if named := named_column(others, LABEL_NAMES):
         rivals = [c for c in others if _key(c) == _key(named) or c == f"{named} (2)"]
@@ -52,7 +57,8 @@ def choose_labels(table: Table, others: Sequence[str], chosen: str | None) -> La
     likely = [c for c in others if not _NOT_A_LABEL.fullmatch(_key(c))]
     if len(likely) == 1 and _are_classes(table.columns[likely[0]]):
         note = f"The labels of {table.name} are taken from its column {likely[0]}."
-        return _column(table, likely[0])._replace(note=note)
+        # It is only a guess, so the column stays at hand: it may be a camera or a site.
+        return _column(table, likely[0])._replace(columns=(), note=note)
     return (
         _doubt(f"it is not clear which column has the labels; {how}") if others else LabelChoice()
     )

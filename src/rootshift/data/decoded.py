@@ -1,4 +1,4 @@
-"""Decoding each sampled image once, for all the steps of `explain`."""
+"""Decoding each sampled image once, for all the steps of `explain` or `monitor`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -32,12 +32,13 @@ class DecodedOnce(Item):
 
     item: Item
     sides: tuple[int, ...]
+    full_size: bool
     # Not `cached_property`, which in Python 3.11 lets only one thread decode at a time.
     _known: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def digest(self) -> str:
         if "digest" not in self._known:
-            self._known["digest"] = cache_key(self.item.digest(), max(self.sides))
+            self._known["digest"] = cache_key(self.item.digest(), max(self.sides), self.full_size)
         return self._known["digest"]
 
     @property
@@ -71,18 +72,22 @@ class DecodedOnce(Item):
 
     def _decode(self) -> Copies:
         largest = Preprocessing(max(self.sides))
-        # The shift test would find even the trace that reducing a JPEG leaves.
-        picture = self.item.picture(largest, full_size=True)
+        picture = self.item.picture(largest, full_size=self.full_size)
         # Averaging blocks first is quicker on a large photo, and gives nearly the same pixels.
         reduced = picture.reduce(max(min(picture.size) // (2 * largest.size), 1))
         squares = {side: np.asarray(reduced.resize((side, side))) for side in self.sides}
         return Copies(squares, _central_detail(picture), picture.size)
 
 
-def decoded_once(collection: Collection, sides: Iterable[int]) -> Collection:
-    """The same items as images that give squares of these `sides`. A shape is four of its views."""
+def decoded_once(
+    collection: Collection, sides: Iterable[int], *, full_size: bool = True
+) -> Collection:
+    """The same items as images that give squares of these `sides`. A shape is four of its views.
+
+    Decoding a large JPEG at a fraction of its size leaves a trace that the shift test would find.
+    """
     sides = tuple(sorted(set(sides)))
-    items = (DecodedOnce(item.name, item, sides) for item in collection.items)
+    items = (DecodedOnce(item.name, item, sides, full_size) for item in collection.items)
     return replace(collection, items=tuple(items))
 
 

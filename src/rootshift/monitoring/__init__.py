@@ -1,0 +1,1 @@
+"""Judging batches against a reference, and keeping their history."""

@@ -1,0 +1,69 @@
+"""Whether a batch differs from the reference by more than chance, and the likely cause."""
+
+from collections.abc import Sequence
+
+import torch
+from scipy.special import chdtrc
+
+from rootshift.learning import TINY
+from rootshift.monitoring.frames import Frames
+from rootshift.monitoring.looks import LOOKS
+
+_P_VALUE = 1e-3
+_LEAST_DISTANCE = 0.005
+_STANDARD_ERRORS = 4.5
+_LEAST_EFFECT = 0.4  # In the reference's standard deviations.
+_LOOKS_NAMED = 2
+_LEAST_MIX_CHANGE = 0.15
+
+
+class ChangeTest:
+    def __init__(self, reference: Frames) -> None:
+        self._size, self._centre = reference.size, reference.features.mean(dim=0)
+        centred = reference.features - self._centre
+        self._variance = float(centred.square().sum(dim=1).mean()) + TINY
+        # Satterthwaite's: a sum of unequal squares is nearly a chi-square with this many.
+        self._degrees = self._variance**2 / float(
+            (centred.T @ centred / self._size).square().sum() + TINY
+        )
+        self._looks_deviation, self._looks = torch.std_mean(reference.looks, dim=0)
+
+    def distance(self, frames: Frames) -> float:
+        """Between the mean features, squared, over the reference's variance. Chance gives 0."""
+        squared = float((frames.features.mean(dim=0) - self._centre).square().sum())
+        return max(squared / self._variance - self._noise(frames), 0)
+
+    def has_changed(self, frames: Frames) -> bool:
+        distance = self.distance(frames)
+        p_value = chdtrc(self._degrees, self._degrees * (1 + distance / self._noise(frames)))
+        return bool(self.looks(frames)) or (distance > _LEAST_DISTANCE and p_value < _P_VALUE)
+
+    def looks(self, frames: Frames) -> list[str]:
+        """The words for how these images differ, the strongest first."""
+        effects = (frames.looks.mean(dim=0) - self._looks) / (self._looks_deviation + 0.005)
+        least = max(_LEAST_EFFECT, _STANDARD_ERRORS * self._noise(frames) ** 0.5)
+        ranked = sorted(
+            zip(effects.tolist(), LOOKS.values(), strict=True), key=lambda e: -abs(e[0])
+        )
+        strongest = abs(ranked[0][0])
+        return [
+            words[e > 0] for e, words in ranked[:_LOOKS_NAMED] if abs(e) > max(least, strongest / 2)
+        ]
+
+    def _noise(self, frames: Frames) -> float:
+        return 1 / frames.size + 1 / self._size
+
+
+def likely_cause(looks: Sequence[str], mix: dict[str, float], usual: dict[str, float]) -> str:
+    """`mix` and `usual` have each class's share of the answers."""
+    if looks:
+        return (
+            f"The likely cause is that the images are {' and '.join(looks)} than the reference's."
+        )
+    most = max(mix, key=lambda name: mix[name] - usual.get(name, 0), default="")
+    if mix and mix[most] - usual.get(most, 0) > _LEAST_MIX_CHANGE:
+        return (
+            f"Light, colour and focus are as usual, but {mix[most]:.0%} of the answers are "
+            f"{most}, against {usual.get(most, 0):.0%} in the reference."
+        )
+    return "Light, colour and focus are as usual, so the likely cause is what the images show."

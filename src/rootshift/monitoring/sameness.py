@@ -1,0 +1,79 @@
+"""Making sure that a later call means the reference and the model that the first call gave."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from rootshift.adaptation.models.model import Model
+from rootshift.cache import cache_key
+from rootshift.classifier.description import Classifier
+from rootshift.data.collection import Collection
+from rootshift.data.opening import CollectionLike, open_collection
+from rootshift.encoders.encoder import weights_digest
+from rootshift.errors import RootshiftError, UnreadableItem
+from rootshift.monitoring.watch import Instruments
+from rootshift.outputs import file_digest
+
+_ITEMS_COMPARED = 8
+
+
+def identities(reference: Collection, instruments: Instruments) -> dict[str, Any]:
+    """What `check_same` needs in a reference's description."""
+    return {
+        "origin": reference.origin,
+        "content": _content_of(reference),
+        "instruments": _identities_of(instruments),
+    }
+
+
+def check_same(
+    description: dict[str, Any], reference: CollectionLike, instruments: Instruments, out: Path
+) -> None:
+    """A reference at the same path is not opened. It need not be there any more."""
+    differing = [
+        what
+        for what, identity in _identities_of(instruments).items()
+        if identity != description["instruments"][what]
+    ]
+    is_path = isinstance(reference, str | os.PathLike)
+    is_known = is_path and os.path.abspath(reference) == (description["origin"] or {}).get("data")  # noqa: PTH100
+    if not (reference is None or is_known):
+        is_same = _content_of(open_collection(reference)) == description["content"]
+        differing += [] if is_same else [f"reference ({description['name']})"]
+    if differing:
+        raise RootshiftError(
+            f"{out}: was started with another {' and '.join(differing)}; give what its first "
+            "call gave, or start a new folder"
+        )
+
+
+def _identities_of(instruments: Instruments) -> dict[str, str | None]:
+    encoder = instruments.encoder
+    weights = instruments.engine.keep((weights_digest, encoder), lambda: weights_digest(encoder))
+    return {
+        "model": _model_identity(instruments.watched),
+        "side": instruments.side,
+        "backbone": cache_key(weights, encoder.preprocessing.size),
+    }
+
+
+def _model_identity(watched: Model | Classifier | None) -> str | None:
+    if not isinstance(watched, Classifier):
+        return watched and weights_digest(watched.head)
+    model = watched.model
+    if callable(model):
+        return weights_digest(model) if isinstance(model, nn.Module) else "a function"
+    if not Path(model).is_file():
+        raise RootshiftError(f"{model}: no such file")
+    return file_digest(Path(model))
+
+
+def _content_of(reference: Collection) -> str:
+    digests = []
+    for item in reference.sample(_ITEMS_COMPARED, seed=0).items:
+        with suppress(UnreadableItem):
+            digests.append(item.digest())
+    return cache_key(len(reference), digests)

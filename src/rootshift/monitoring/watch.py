@@ -1,0 +1,121 @@
+"""A reference, once it has been read, and the checking of batches against it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Self
+
+import torch
+
+from rootshift.adaptation.labelling.measurement import FEWEST_FOR_A_FIGURE, MeasuredAccuracy
+from rootshift.adaptation.models.model import Model
+from rootshift.aliases import Side
+from rootshift.classifier.description import Classifier
+from rootshift.data.classes import match_classes
+from rootshift.data.collection import Collection
+from rootshift.data.items import NO_SCALE
+from rootshift.data.pixels.scale import PixelScale
+from rootshift.encoders.backbones import short_name
+from rootshift.encoders.encoder import Encoder
+from rootshift.engine.engine import Engine
+from rootshift.errors import RootshiftError
+from rootshift.monitoring.frames import Frames
+from rootshift.monitoring.history import SavedReference
+from rootshift.monitoring.judge import Judge
+from rootshift.monitoring.sampling import Sampler
+from rootshift.monitoring.watched import model_for, settle_usage
+
+FEWEST_IMAGES = 20
+_FEWEST_A_CLASS = 4
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """What reads the images. A monitor needs the same ones at every call."""
+
+    engine: Engine
+    encoder: Encoder
+    watched: Model | Classifier | None
+    side: Side
+    sample: int
+
+
+@dataclass(frozen=True)
+class Watch:
+    reference: SavedReference
+    sampler: Sampler
+    judge: Judge
+
+    @classmethod
+    def start(cls, reference: Collection, instruments: Instruments) -> Self:
+        watched, usage = instruments.watched, None
+        if isinstance(watched, Classifier):
+            usage, notes = settle_usage(watched, reference, instruments.engine)
+            watched = model_for(watched, usage, instruments.engine)
+            reference = reference.noting(*notes)
+        reference = _with_usable_labels(reference, watched)
+        classes = watched.classes if watched else reference.classes
+        scale = watched.scales.get(instruments.side, NO_SCALE) if watched else NO_SCALE
+        read = _sampler(instruments, watched, classes, scale).read(reference)
+        if not read.frames or len({item.digest() for item in read.images.items}) < FEWEST_IMAGES:
+            raise RootshiftError(
+                f"{reference.name}: a reference needs at least {FEWEST_IMAGES} distinct images "
+                "that can be read"
+            )
+        stand_in = (
+            f"a linear classifier on {short_name(instruments.encoder.spec.architecture)} features"
+        )
+        description = {
+            "name": reference.name,
+            "count": read.count,
+            "unreadable": read.unreadable,
+            "classes": classes,
+            "model": (watched.name or "the model") if watched else stand_in if classes else None,
+            "usage": usage,
+            "scale": asdict(read.images.scale),
+            "notes": read.images.notes,
+        }
+        spread = torch.randperm(read.frames.size, generator=torch.Generator().manual_seed(0))
+        saved = SavedReference(description, read.frames._asdict(), read.examples(spread)[1])
+        return cls.resume(saved, replace(instruments, watched=watched))
+
+    @classmethod
+    def resume(cls, saved: SavedReference, instruments: Instruments) -> Self:
+        description, watched = saved.description, instruments.watched
+        if isinstance(watched, Classifier):
+            watched = model_for(watched, description["usage"], instruments.engine)
+        classes, scale = tuple(description["classes"]), PixelScale.from_json(description["scale"])
+        judge = Judge(Frames(**saved.tensors), description["unreadable"], classes)
+        return cls(saved, _sampler(instruments, watched, classes, scale), judge)
+
+    def measure(self, batch: Collection) -> MeasuredAccuracy | None:
+        """On the items that have a label, if they are enough. One of no known class is an error."""
+        labelled = batch.select(row for row, label in enumerate(batch.labels) if label)
+        frames = self.sampler.read(labelled).frames if len(labelled) else None
+        if not (frames and self.judge.harm) or frames.size < FEWEST_FOR_A_FIGURE:
+            return None
+        return MeasuredAccuracy.of(self.judge.harm.answers(frames).tolist(), frames.labels.tolist())
+
+
+def _sampler(
+    instruments: Instruments, model: Model | None, classes: Sequence[str], scale: PixelScale
+) -> Sampler:
+    engine, encoder = instruments.engine, instruments.encoder
+    return Sampler(engine, encoder, model, instruments.side, (*classes,), instruments.sample, scale)
+
+
+def _with_usable_labels(reference: Collection, model: Model | None) -> Collection:
+    classes, obstacle = reference.classes, reference.ambiguity
+    if not reference.is_labelled or len(classes) < 2:
+        reference = reference.without_labels()
+    elif model:
+        match = match_classes(classes, model.classes)
+        if match.known_as:
+            return reference.noting(*match.notes(reference.name, "the model"))
+        obstacle = "none of its classes is one of the model's"
+    elif len(reference) < _FEWEST_A_CLASS * len(classes):
+        obstacle = f"it has under {_FEWEST_A_CLASS} images a class"
+    if not obstacle:
+        return reference
+    return reference.without_labels().noting(
+        f"{reference.name} is read without labels: {obstacle}."
+    )
