@@ -140,7 +140,6 @@ def read(data, stream, device):
                 )
                 indices = torch.tensor([*map(classes.index, model.classes)])
                 columns[f"{kind} answers"] = indices[decisions.class_indices]
-                columns[f"{kind} confidences"] = decisions.confidences
             found |= {f"{name}/{column}": values for column, values in columns.items()}
         FOLDER.mkdir(exist_ok=True)
         safetensors.torch.save_file(found, file_of(stream))

@@ -23,7 +23,7 @@ def measure(args, direction, architecture):
     classifier = rootshift.Classifier(file, architecture, *prepared, classes=source.classes)
     start = time.perf_counter()
     given = None if args.source_free else source
-    repaired = rootshift.repair(given, target, classifier=classifier, device=args.device)
+    repaired = rootshift.repair(given, target, classifier=classifier, steps=args.steps, device=args.device)
     row = {"Task": cases.title(direction), "Seconds": time.perf_counter() - start}
 
     def original():
@@ -63,7 +63,7 @@ def print_estimates(models):
 
 def report(args, architecture):
     directions = [direction for suite in args.suites for direction in cases.SUITES[suite]]
-    planned = [(args, direction, architecture) for direction in directions]
+    planned = [(args, d, architecture) for d in directions if args.only in cases.title(d)]
     runs = []
 
     def cells(run):
@@ -87,6 +87,8 @@ if __name__ == "__main__":
     parser.add_argument("--architectures", nargs="+", default=[*users.ARCHITECTURES])
     parser.add_argument("--suites", nargs="+", choices=cases.SUITES, default=["field", "office31"])
     parser.add_argument("--source-free", action="store_true")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--only", default="", help="part of the names of tasks")
     args = parser.parse_args()
     for architecture in args.architectures:
         report(args, architecture)

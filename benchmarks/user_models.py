@@ -58,6 +58,7 @@ def labels_of(collection, source):
 
 def weights_file(data, name, side, architecture, device):
     file = FOLDER / f"{name}-{side}-{architecture}.safetensors"
+    FOLDER.mkdir(exist_ok=True)
     with FileLock(f"{file}.lock"):  # Two tasks with one source may run at once.
         if not file.exists():
             source = split(data, name, side, "source")[0]

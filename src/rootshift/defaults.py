@@ -10,6 +10,7 @@ VIEWS = 12
 DEVICE = "auto"
 SEED = 0
 FRAME_RATE = 1.0
+MIN_SCORE = 0.25
 
 MapMethod = Literal["evidence", "occlusion"]
 MAP_METHOD: MapMethod = "evidence"

@@ -100,6 +100,7 @@ def explain(
 def _details(explanation: "Explanation", out: Path) -> Iterator[str]:
     if explanation.slices:
         yield from slice_table(explanation.slices)
+    yield from (f"  {change}." for change in explanation.objects if change.findings)
     for rank, cause in enumerate(explanation.causes, start=1):
         yield f"  {rank}. {cause.name}: {cause.direction}."
         yield f"     {cause.extent} {cause.consequence}".rstrip()

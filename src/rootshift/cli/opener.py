@@ -38,6 +38,9 @@ class Opener:
     frame_rate: Annotated[float, Option(help="Frames to take from each second of a video.")] = (
         defaults.FRAME_RATE
     )
+    min_score: Annotated[
+        float, Option(help="Leave out a detector's boxes that score under this.")
+    ] = defaults.MIN_SCORE
     target_image_root: Annotated[
         Path | None, Option(help="--image-root for the target, if it differs.")
     ] = None
@@ -46,6 +49,7 @@ class Opener:
     ] = None
 
     def open(self, path: str, up: UpAxis | None, *, is_target: bool = False) -> "Collection":
+        """Annotated images stay whole. The verbs that need their objects cut them out."""
         window = (is_target and self.target_window) or self.window
         return rootshift.open_collection(
             path,
@@ -56,6 +60,8 @@ class Opener:
             bands=numbers("--bands", self.bands, int) if self.bands else None,
             frame_rate=self.frame_rate,
             up=up,
+            min_score=self.min_score,
+            whole_images=True,
         )
 
     def sides(

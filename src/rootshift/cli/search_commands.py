@@ -67,7 +67,8 @@ def search(
     """Find the gallery items that match each query."""
     from rootshift.data.opening import joined
 
-    collection = joined({query: opener.open(query, up) for query in queries}, "the queries")
+    opened = {query: rootshift.open_collection(opener.open(query, up)) for query in queries}
+    collection = joined(opened, "the queries")
     found = rootshift.search(folder, collection, k=k, html=html, side=side, device=device, ray=ray)
     rows = (
         (row["query"], row["rank"], row["path"], row["label"] or "", f"{row['distance']:.4f}")

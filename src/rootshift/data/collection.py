@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rootshift.aliases import Integers
+from rootshift.data.annotations.annotation import Annotation
 from rootshift.data.classes import class_names, class_order
 from rootshift.data.items import NO_SCALE, FeatureRow, Item
 from rootshift.data.pixels.scale import PixelScale
@@ -42,6 +43,11 @@ class Collection:
     scale: PixelScale = NO_SCALE  # The user's choice, until `with_scales` has filled it in.
     # The arguments of `open_collection` that give it again, as JSON values, if it is a whole path.
     origin: Mapping[str, Any] | None = None
+    annotations: tuple[Annotation, ...] = ()  # For each item, if they are images with objects.
+    skipped_boxes: tuple[Skipped, ...] = ()  # Of those annotations.
+    whole_images: "Collection | None" = (
+        None  # If the items are the objects, what they are cut from.
+    )
 
     @classmethod
     def of(cls, name: str, items: Iterable[Item], **fields: Any) -> Self:
@@ -86,6 +92,7 @@ class Collection:
             labels=tuple(self.labels[row] for row in rows),
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
             origin=None,
+            annotations=self.annotations and tuple(self.annotations[row] for row in rows),
         )
 
     def sample(self, count: int, *, seed: int) -> Self:
@@ -140,7 +147,7 @@ class Collection:
             if label is not None and first.setdefault(item.name, label) != label:
                 return (
                     f"{item.name} has two labels, {first[item.name]} and {label}; "
-                    "each item needs one class, so boxes and multi-label tables cannot be used"
+                    "each item needs one class. Give boxes as COCO, YOLO or VOC"
                 )
         return None
 

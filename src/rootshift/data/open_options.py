@@ -11,7 +11,7 @@ from rootshift import defaults
 from rootshift.cache import Cache
 from rootshift.data.pixels.scale import PixelScale, Window
 from rootshift.defaults import UpAxis
-from rootshift.errors import RootshiftError, check_choice
+from rootshift.errors import RootshiftError, check_at_least, check_choice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,7 @@ class OpenOptions:
     window: Sequence[float] | None = None
     bands: Sequence[int] | None = None
     frame_rate: float = defaults.FRAME_RATE
+    min_score: float = defaults.MIN_SCORE
     cache: Cache = field(default_factory=Cache)  # For rendered views.
 
     def __post_init__(self) -> None:
@@ -32,6 +33,7 @@ class OpenOptions:
             check_choice("up", self.up, UpAxis)
         if not 0 < self.frame_rate < math.inf:
             raise RootshiftError(f"the frame rate must be above 0, not {self.frame_rate}")
+        check_at_least(0, min_score=self.min_score)
         window, bands = self.window, self.bands
         if window is not None and not (len(window) == 2 and 0 < window[1] - window[0] < math.inf):
             raise RootshiftError(f"a window is a low value and a higher one, not {window}")
@@ -46,6 +48,7 @@ class OpenOptions:
             "window": None if self.window is None else [*map(float, self.window)],
             "bands": self.scale.bands,
             "frame_rate": float(self.frame_rate),
+            "min_score": float(self.min_score),
         }
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from rootshift import defaults
+from rootshift.data.annotations.crops import boxes_of
 from rootshift.data.classes import listed, spelling_notes
 from rootshift.data.collection import Collection, check_count
 from rootshift.data.open_options import OpenOptions
@@ -42,12 +43,15 @@ def open_collection(
     bands: Sequence[int] | None = None,
     frame_rate: float = defaults.FRAME_RATE,
     up: UpAxis | None = None,
+    min_score: float = defaults.MIN_SCORE,
+    whole_images: bool = False,
 ) -> Collection:
     """List the items of a collection, without decoding them. Every verb takes the result.
 
     Args:
-        data: A folder, an archive, a table, an array file or a video; a DataFrame; an array of
-            images; a list of paths, images or image bytes; a torch or Hugging Face dataset;
+        data: A folder, an archive, a table, an array file or a video; COCO, YOLO or VOC
+            annotations; a DataFrame; an array of images;
+            a list of paths, images or image bytes; a torch or Hugging Face dataset;
             `Features`; or a pair of any of those and its labels.
         name: What messages call it, if it has no path.
         path_column, label_column: A table's columns of items and of labels, if they are unclear.
@@ -56,6 +60,9 @@ def open_collection(
         bands: One or three bands of a many-band image, counted from 1.
         frame_rate: How many frames to take from each second of a video.
         up: The up axis of shapes. By default y for GLB, and otherwise z.
+        min_score: A detector's boxes with a lower score are left out.
+        whole_images: Where images have boxes or masks, make the items the images and not the
+            objects in them. `explain` and `monitor` do so by themselves.
 
     Example:
         >>> rootshift.open_collection("catalogue").classes
@@ -68,17 +75,24 @@ def open_collection(
         bands=bands,
         frame_rate=frame_rate,
         up=up,
+        min_score=min_score,
     )
     collection = _open(data, name, options)
     if window is not None or bands is not None:
         collection = replace(collection, scale=options.scale, origin=None)
-    if isinstance(data, Collection):
-        return collection
-    collection = with_frames(collection, frame_rate)
+    if not isinstance(data, Collection):
+        collection = with_frames(collection, frame_rate)
     if isinstance(data, str | os.PathLike):
         collection = replace(
             collection, origin={"data": os.path.abspath(data), **options.as_json()}
         )
+    if whole_images and collection.whole_images:
+        collection = replace(collection.whole_images, scale=collection.scale)
+    elif collection.annotations and not whole_images:
+        with _without_garbage_collection():
+            collection = boxes_of(collection)
+    if isinstance(data, Collection):
+        return collection
     return collection.noting(*spelling_notes(collection.classes, collection.name))
 
 

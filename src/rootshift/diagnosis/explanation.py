@@ -20,9 +20,11 @@ from rootshift.diagnosis.shift_test import (
 )
 from rootshift.diagnosis.unmatched import UnmatchedGroup
 from rootshift.monitoring.check import FAULTS, BatchCheck, Reason
+from rootshift.monitoring.object_changes import ObjectChange
 from rootshift.results import Result
 
 _MOSTLY = 0.7
+_CLASSES_NAMED = 3
 _SIZES = (
     (0.9, "differ strongly"),
     (0.75, "differ clearly"),
@@ -71,12 +73,13 @@ class Explanation(Result):
     remedy: Remedy | None = None
     faults: tuple[Reason, ...] = ()  # Signs that the target is broken.
     slices: tuple[BatchCheck, ...] = ()  # The worst first, if it was chosen among them.
+    objects: tuple[ObjectChange, ...] = ()  # If both sides have boxes or masks.
     passed: bool | None = None  # None unless a limit was given.
 
     @property
     def headline(self) -> str:
         remedy = self.remedy.finding if self.remedy else None
-        parts = self.finding, self.evidence, self.consequence, self.shortfall, remedy
+        parts = self.finding, self.evidence, self.at_risk, self.consequence, self.shortfall, remedy
         return " ".join(filter(None, (self.choice, *map(str, self.faults), *parts)))
 
     @property
@@ -86,6 +89,16 @@ class Explanation(Result):
             if self.slices
             else None
         )
+
+    @property
+    def at_risk(self) -> str | None:
+        changed = [change for change in self.objects if change.findings]
+        if not changed:
+            return "No class of object has changed beyond chance." if self.objects else None
+        named = (
+            f"{change.name} ({change.findings[0].text})" for change in changed[:_CLASSES_NAMED]
+        )
+        return f"Most at risk: {', '.join(named)}."
 
     def passes(self, most_auc: float) -> bool:
         reasons = (*self.faults, *(reason for check in self.slices for reason in check.reasons))

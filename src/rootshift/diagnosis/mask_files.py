@@ -7,6 +7,7 @@ from PIL import Image
 
 from rootshift import defaults
 from rootshift.aliases import Flags
+from rootshift.data.annotations.annotation import Annotation
 from rootshift.data.collection import Collection
 from rootshift.data.files import DiskFile
 from rootshift.data.items import NO_SCALE
@@ -54,6 +55,27 @@ def read_mask(file: Path) -> Flags:
             mask = upright(mask, orientation_of(image))
     except UnreadableItem as error:
         raise RootshiftError(f"{file}: {error}") from error
+    return _as_square(mask)
+
+
+def given_masks(folder: Path | None, source: Collection, target: Collection) -> list[Flags | None]:
+    """For each item, the source's first: from its file in `folder`, or else from its annotation."""
+    files = find_masks(folder, source, target) if folder else [None] * (len(source) + len(target))
+    annotations = [a for side in (source, target) for a in side.annotations or [None] * len(side)]
+    return [
+        read_mask(file) if file else annotation and _from_annotation(annotation)
+        for file, annotation in zip(files, annotations, strict=True)
+    ]
+
+
+def _from_annotation(annotation: Annotation) -> Flags | None:
+    try:
+        return _as_square(Image.fromarray(annotation.foreground()))
+    except UnreadableItem:
+        return None
+
+
+def _as_square(mask: Image.Image) -> Flags:
     return np.asarray(mask.resize((defaults.SIZE, defaults.SIZE), Image.Resampling.NEAREST))
 
 

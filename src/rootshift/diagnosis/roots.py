@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from rootshift.diagnosis.causes import Advice, Cause, Cost, Sample, advise, caus
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.foreground import Regions, RegionVerdict, split_domainness
 from rootshift.diagnosis.impact import Assessment
-from rootshift.diagnosis.mask_files import read_mask
 from rootshift.diagnosis.masks import object_masks, show_one_object
 from rootshift.diagnosis.observation import Observation
 from rootshift.diagnosis.remedies.remedy import Remedies, Remedy, try_remedies
@@ -97,17 +95,18 @@ class Location:
     examples: tuple[MaskedImage, ...] = field(repr=False)
 
 
-def masks_for(observation: Observation, files: Sequence[Path | None]) -> Flags | None:
+def masks_for(observation: Observation, given: Sequence[Flags | None]) -> Flags | None:
     """None if most are automatic ones that cannot be trusted."""
-    if all(files):
-        masks = np.empty(observation.pixels.shape[:3], bool)
-    else:
+    missing = sum(mask is None for mask in given)
+    if missing:
         masks = object_masks(observation.patches, observation.pixels)
-    for row, file in enumerate(files):
-        if file:
-            masks[row] = read_mask(file)
+    else:
+        masks = np.empty(observation.pixels.shape[:3], bool)
+    for row, mask in enumerate(given):
+        if mask is not None:
+            masks[row] = mask
     count = len(observation.source)
-    are_given = 2 * files.count(None) < len(files)
+    are_given = 2 * missing < len(given)
     return masks if are_given or show_one_object(masks[:count], masks[count:]) else None
 
 

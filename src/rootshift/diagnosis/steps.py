@@ -15,7 +15,7 @@ from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.explanation import Checked, Explanation, Score
 from rootshift.diagnosis.impact import FEWEST_A_CLASS, Assessment, assess_own, assess_stand_in
 from rootshift.diagnosis.map_examples import MapExample
-from rootshift.diagnosis.mask_files import find_masks
+from rootshift.diagnosis.mask_files import given_masks
 from rootshift.diagnosis.observation import Observation
 from rootshift.diagnosis.roots import find_roots, locate, masks_for
 from rootshift.diagnosis.unmatched import unmatched_groups
@@ -104,10 +104,8 @@ def with_causes(
     if explanation.verdict == "none":
         return explanation
 
-    files: list[Path | None] = [None] * len(detection.items)
-    if settings.masks:
-        files = find_masks(settings.masks, detection.source, detection.target)
-    masks = masks_for(observation, files)
+    given = given_masks(settings.masks, detection.source, detection.target)
+    masks = masks_for(observation, given)
     roots = find_roots(detection, observation, masks, assessment, costed=settings.costed, seed=seed)
     explanation = replace(explanation, causes=roots.causes, remedy=roots.remedy)
     if masks is None:
@@ -120,8 +118,8 @@ def with_causes(
     if masks is None:
         return explanation
     maps = detection.toward_own_side(detection.evidence.maps)
-    given = sum(map(bool, files))
-    location = locate(detection, maps, observation, masks, assessment, masks_given=given, seed=seed)
+    count = sum(mask is not None for mask in given)
+    location = locate(detection, maps, observation, masks, assessment, masks_given=count, seed=seed)
     return replace(explanation, foreground=location)
 
 
@@ -140,6 +138,8 @@ def _noting(explanation: Explanation, *notes: str) -> Explanation:
 
 
 def _why_no_estimate(source: Collection) -> str | None:
+    if source.annotations:
+        return "the labels are of objects, and adapt estimates their accuracy"
     if source.ambiguity:
         return f"in the source, {source.ambiguity}"
     if None in source.labels or len(source.classes) < 2:

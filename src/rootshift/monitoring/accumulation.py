@@ -52,7 +52,10 @@ def find_excess(
             return None
         mean = total / weight
         surprise = _divergence(usual.rate + mean, usual.rate + _HARMLESS * limit)
-        if mean > limit and surprise / (1 / weight + 1 / usual.weight) > _LOG_ODDS + math.log1p(earlier) / 4:
+        if (
+            mean > limit
+            and surprise / (1 / weight + 1 / usual.weight) > _LOG_ODDS + math.log1p(earlier) / 4
+        ):
             return Excess(mean, earlier + 1)
     return None
 

@@ -33,10 +33,14 @@ class ChangeTest:
         squared = float((frames.features.mean(dim=0) - self._centre).square().sum())
         return max(squared / self._variance - self._noise(frames), 0)
 
-    def has_changed(self, frames: Frames) -> bool:
+    def gap(self, frames: Frames) -> float:
+        """Between the mean features, less what chance gives."""
+        return (self.distance(frames) * self._variance) ** 0.5
+
+    def has_changed(self, frames: Frames, *, p_value: float = _P_VALUE) -> bool:
         distance = self.distance(frames)
-        p_value = chdtrc(self._degrees, self._degrees * (1 + distance / self._noise(frames)))
-        return bool(self.looks(frames)) or (distance > _LEAST_DISTANCE and p_value < _P_VALUE)
+        found = chdtrc(self._degrees, self._degrees * (1 + distance / self._noise(frames)))
+        return bool(self.looks(frames)) or (distance > _LEAST_DISTANCE and found < p_value)
 
     def looks(self, frames: Frames) -> list[str]:
         """The words for how these images differ, the strongest first."""

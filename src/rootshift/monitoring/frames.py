@@ -26,7 +26,6 @@ class Frames(NamedTuple):
     thumbnails: Tensor  # [items, 256], grey, uint8
     labels: Tensor  # [items], class indices
     answers: Tensor  # [items], the model's class indices
-    confidences: Tensor  # [items], the model's
 
     @classmethod
     def of(cls, items: Sequence[Item], features: Tensor) -> Self:
@@ -41,7 +40,7 @@ class Frames(NamedTuple):
         looks, thumbnails = (torch.tensor(np.array(column)) for column in columns)
         labels, answers = (torch.full((len(items),), UNKNOWN) for _ in range(2))
         unit = F.normalize(features.float())
-        return cls(unit, looks, thumbnails, labels, answers, torch.ones(len(items)))
+        return cls(unit, looks, thumbnails, labels, answers)
 
     @property
     def size(self) -> int:

@@ -41,7 +41,10 @@ def check_same(
     is_path = isinstance(reference, str | os.PathLike)
     is_known = is_path and os.path.abspath(reference) == (description["origin"] or {}).get("data")  # noqa: PTH100
     if not (reference is None or is_known):
-        is_same = _content_of(open_collection(reference)) == description["content"]
+        is_same = (
+            _content_of(open_collection(reference, whole_images=not instruments.watched))
+            == description["content"]
+        )
         differing += [] if is_same else [f"reference ({description['name']})"]
     if differing:
         raise RootshiftError(

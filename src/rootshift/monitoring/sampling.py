@@ -102,5 +102,4 @@ class Sampler:
         if not self.model:
             return frames
         features = self.model.read(images, self.side, self.engine).features
-        decisions = decide(self.model.head, features, self.side)
-        return frames._replace(answers=decisions.class_indices, confidences=decisions.confidences)
+        return frames._replace(answers=decide(self.model.head, features, self.side).class_indices)

@@ -18,6 +18,7 @@ from rootshift.diagnosis.detection import detect_shift
 from rootshift.diagnosis.explanation import Explanation
 from rootshift.diagnosis.map_examples import MapExample, evidence_examples, occlusion_examples
 from rootshift.diagnosis.mask_files import find_masks
+from rootshift.diagnosis.object_report import with_objects_compared
 from rootshift.diagnosis.observation import observe
 from rootshift.diagnosis.steps import CauseSettings, describe, with_causes
 from rootshift.domainness.local_features import IMAGE_SIZE
@@ -105,8 +106,9 @@ def explain(
         raise RootshiftError("classes gives the order of a classifier's outputs; give one too")
     if target_labels is not None and not classifier:
         raise RootshiftError("target_labels measures your own classifier; give one too")
-    source = open_collection(source, name="the source")
-    target = open_collection(target, name="the target")
+    # A classifier of annotated images classifies their objects, so then those are compared.
+    source = open_collection(source, name="the source", whole_images=not classifier)
+    target = open_collection(target, name="the target", whole_images=not classifier)
     if source.holds_features or target.holds_features:
         raise RootshiftError("explain needs images or shapes, not feature arrays")
     if classifier or source.is_labelled:
@@ -165,6 +167,8 @@ def explain(
                 explanation = with_causes(
                     explanation, detection, observed, settings, engine, seed=seed
                 )
+        if settings:
+            explanation = with_objects_compared(explanation, *samples, settings.encoder, engine)
         if fail_above is not None:
             explanation = replace(explanation, passed=explanation.passes(fail_above))
         if folder:

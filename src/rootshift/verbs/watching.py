@@ -71,7 +71,7 @@ def monitor(
     if not 0 < max_loss < 100:
         raise RootshiftError(f"max_loss is in points of accuracy, from 0 to 100, not {max_loss}")
     engine, out = engine_for(engine, device), Path(out)
-    batch = _images(batch, "the batch")
+    batch = _images(batch, "the batch", model)
     origin, batch = batch.origin, replace(batch.without_labels(), name=name or batch.name)
     watched = model if model is None or isinstance(model, Classifier) else as_model(model, engine)
     if isinstance(watched, Model) and not (watched.classes and watched.extractor):
@@ -99,8 +99,9 @@ def monitor(
     return result
 
 
-def _images(given: CollectionLike, name: str) -> Collection:
-    collection = open_collection(given, name=name)
+def _images(given: CollectionLike, name: str, model: object) -> Collection:
+    """A model of annotated images classifies their objects, so then those are what is watched."""
+    collection = open_collection(given, name=name, whole_images=model is None)
     if collection.holds_features or collection.holds_shapes:
         raise RootshiftError(f"{collection.name}: monitor needs images")
     return collection
@@ -115,7 +116,7 @@ def _watch(
         return Watch.resume(saved, instruments), ()
     if reference is None:
         raise RootshiftError(f"{out}: has no reference yet; give one")
-    reference = _images(reference, "the reference")
+    reference = _images(reference, "the reference", instruments.watched)
     watch = Watch.start(reference, instruments)
     watch.reference.description.update(identities(reference, instruments))
     history.start(watch.reference)

@@ -113,6 +113,19 @@ def check_is_image(file: File) -> None:
             _open_with_pillow(stream, head)
 
 
+def upright_size(file: File) -> tuple[int, int]:
+    """The width and the height, for most formats without decoding. Raises `UnreadableItem`."""
+    with opened_image(file, PixelScale()) as image:
+        if isinstance(image, Image.Image) and image.format == "TIFF":
+            image.load()
+        width, height = image.size if isinstance(image, Image.Image) else image.values.shape[1::-1]
+        # Pillow would decode a whole PNG in search of EXIF that it hardly ever has.
+        is_plain = getattr(image, "format", None) == "PNG" and "exif" not in getattr(
+            image, "info", ()
+        )
+        return (height, width) if not is_plain and orientation_of(image) > 4 else (width, height)
+
+
 def file_facts(file: File, scale: PixelScale) -> Facts:
     with failing_as_unreadable(), file.open() as stream:
         head = _head(stream)

@@ -45,10 +45,14 @@ def mask_folders(folders: Iterable[str]) -> list[str]:
     return sorted(
         f"{parent}{name}/"
         for parent, names in siblings.items()
-        if any(_IMAGES.fullmatch(_without_split(name)) for name in names)
+        if any(map(is_images_folder, names))
         for name in names
         if _MASKS.fullmatch(_without_split(name))
     )
+
+
+def is_images_folder(name: str) -> bool:
+    return bool(_IMAGES.fullmatch(_without_split(name)))
 
 
 def split_in(name: str) -> str | None:

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from rootshift.data.annotations.coco import is_coco, read_coco
+from rootshift.data.annotations.companions import text_of
+from rootshift.data.annotations.crops import BOX_NAME, Box, Scene
+from rootshift.data.annotations.detecting import from_annotated_folder, from_yolo_settings
 from rootshift.data.classes import listed
 from rootshift.data.collection import Collection
 from rootshift.data.files import suffix_of
@@ -40,8 +44,12 @@ def from_path(path: Path, options: OpenOptions) -> Collection:
     tree, file = locate(path, {})
     if file is None:
         return _from_tree(name, tree, part, options)
+    if tree.has(file) and suffix_of(file) in (".yaml", ".yml"):
+        return from_yolo_settings(name, tree, file, part, options)
     if not tree.has(file) or (part and suffix_of(file) not in WORKBOOK_SUFFIXES):
         raise RootshiftError(f"{name}: no such file or folder")
+    if suffix_of(file) == ".json" and is_coco(text := text_of(name, tree, file)):
+        return read_coco(name, text, tree, options)
     if suffix_of(file) in TABLE_SUFFIXES:
         return from_table(read_table(name, tree, file, part), tree, options)
     return Collection.of(name, [file_item(file, tree.file(file), options)])
@@ -57,6 +65,11 @@ def reopen_items(locations: Iterable[tuple[str | None, OpenOptions]]) -> list[It
             if row[1] not in tables:
                 tables[row[1]] = {i.location(): i for i in from_path(Path(row[1]), options).items}
             return tables[row[1]].get(location)
+        if box := BOX_NAME.fullmatch(location):
+            x, y, width, height = map(int, box.groups()[1:])
+            image = reopen(box["image"], options)
+            xyxy = x, y, x + width, y + height
+            return Box.of(Scene(image, None), xyxy) if isinstance(image, ImageFile) else None
         frame = re.fullmatch(rf"(.*){TIME_MARK}(\d+)\.(\d+)", location)
         tree, file = locate(Path(frame[1] if frame else location), archives)
         if file is None:
@@ -83,6 +96,8 @@ def _from_tree(name: str, tree: Tree, split: str | None, options: OpenOptions) -
         return from_table(read_parquet(name, tree, shards), tree, options)
     if split:
         raise RootshiftError(f"{name}: no such file or folder")
+    if annotated := from_annotated_folder(name, tree, listing, options):
+        return annotated
     sidecars = [(f, n) for f, names in listing.files.items() for n in _SIDECARS.intersection(names)]
     for folder, file in sidecars:
         listing.files[folder].remove(file)
