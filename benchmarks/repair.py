@@ -23,7 +23,9 @@ def measure(args, direction, architecture):
     classifier = rootshift.Classifier(file, architecture, *prepared, classes=source.classes)
     start = time.perf_counter()
     given = None if args.source_free else source
-    repaired = rootshift.repair(given, target, classifier=classifier, steps=args.steps, device=args.device)
+    repaired = rootshift.repair(
+        given, target, classifier=classifier, steps=args.steps, device=args.device
+    )
     row = {"Task": cases.title(direction), "Seconds": time.perf_counter() - start}
 
     def original():

@@ -11,6 +11,7 @@ DEVICE = "auto"
 SEED = 0
 FRAME_RATE = 1.0
 MIN_SCORE = 0.25
+PredictionFormat = Literal["csv", "coco", "yolo"]
 
 MapMethod = Literal["evidence", "occlusion"]
 MAP_METHOD: MapMethod = "evidence"

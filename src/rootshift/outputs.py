@@ -188,7 +188,7 @@ def _commit(folder: Path, kind: str, keep_edits: tuple[str, ...]) -> None:
     stage = folder / _STAGED
     _, previous = _read_manifest(folder)
     files = {
-        path.relative_to(stage).as_posix(): file_digest(path) if path.suffix == ".csv" else None
+        path.relative_to(stage).as_posix(): file_digest(path) if _is_editable(path) else None
         for path in sorted(stage.rglob("*"))
         if path.is_file()
     }
@@ -209,6 +209,11 @@ def _commit(folder: Path, kind: str, keep_edits: tuple[str, ...]) -> None:
             _flush(path)
     stage.rename(folder / _COMMITTED)
     _finish_commit(folder)
+
+
+def _is_editable(path: Path) -> bool:
+    """People correct tables and YOLO labels by hand."""
+    return path.suffix in (".csv", ".txt", ".yaml")
 
 
 def _finish_commit(folder: Path) -> None:

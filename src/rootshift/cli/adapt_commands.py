@@ -100,9 +100,13 @@ def predict(
     opener: Opener,
     own: ClassifierOptions,
     model: options.ModelUnlessClassifier,
-    out: Annotated[Path, Option(help="The CSV file to write.")],
+    out: Annotated[Path, Option(help="The file to write, or for yolo the folder.")],
     items: Annotated[
         str | None, Argument(metavar="INPUT", help=f"One file, or {options.COLLECTION}.")
+    ] = None,
+    format: Annotated[
+        defaults.PredictionFormat | None,
+        Option(help="coco and yolo are for boxes [csv, or coco if --out ends in .json]."),
     ] = None,
     side: options.Side = "target",
     up: options.Up = None,
@@ -113,7 +117,9 @@ def predict(
     """Classify images or shapes with a saved model, or images with your own."""
     chosen, items = own.model_and_items(model, items)
     collection = opener.open(items, up)
-    predictions = rootshift.predict(chosen, collection, out, side=side, device=device, ray=ray)
+    predictions = rootshift.predict(
+        chosen, collection, out, format=format, side=side, device=device, ray=ray
+    )
     show(predictions, as_json=as_json, details=[f"Predictions: {out}"])
 
 

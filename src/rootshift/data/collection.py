@@ -92,6 +92,7 @@ class Collection:
             labels=tuple(self.labels[row] for row in rows),
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
             origin=None,
+            whole_images=None,
             annotations=self.annotations and tuple(self.annotations[row] for row in rows),
         )
 

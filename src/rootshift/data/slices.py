@@ -37,11 +37,14 @@ def slices_of(collection: Collection, by: str) -> dict[str, Collection]:
         raise RootshiftError(
             f"{collection.name}: {by} has {len(values):,} values, over the limit of {MAX_SLICES:,}"
         )
+    scenes = slices_of(collection.whole_images, by) if collection.whole_images else {}
     return {
         value: replace(
             collection.select(rows[value]),
             name=f"{value} in {collection.name}",
             skipped=tuple(skipped[value]),
+            skipped_boxes=tuple(b for b in collection.skipped_boxes if _folder(b.path) == value),
+            whole_images=scenes.get(value),
         )
         for value in values
     }

@@ -149,7 +149,7 @@ class _CrossFitted:
         for fold in np.unique(self._folds).tolist():
             training = self._folds != fold
             present, indices = np.unique(labels[training], return_inverse=True)
-            features = source.features[training]
+            features = source.features[torch.from_numpy(training)]
             fit = fit_source(features, torch.tensor(indices), groups=None, seed=seed)
             self._fits[fold] = fit, present
 
@@ -158,5 +158,6 @@ class _CrossFitted:
         predicted = np.empty(len(rows), int)
         for fold, (fit, present) in self._fits.items():
             if (unseen := self._folds[rows] == fold).any():
-                predicted[unseen] = present[fit.predict(features[unseen]).numpy()]
+                answers = fit.predict(features[torch.from_numpy(unseen)])
+                predicted[unseen] = present[answers.numpy()]
         return predicted

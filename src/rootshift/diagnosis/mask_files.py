@@ -63,14 +63,14 @@ def given_masks(folder: Path | None, source: Collection, target: Collection) -> 
     files = find_masks(folder, source, target) if folder else [None] * (len(source) + len(target))
     annotations = [a for side in (source, target) for a in side.annotations or [None] * len(side)]
     return [
-        read_mask(file) if file else annotation and _from_annotation(annotation)
+        read_mask(file) if file else _from_annotation(annotation)
         for file, annotation in zip(files, annotations, strict=True)
     ]
 
 
-def _from_annotation(annotation: Annotation) -> Flags | None:
+def _from_annotation(annotation: Annotation | None) -> Flags | None:
     try:
-        return _as_square(Image.fromarray(annotation.foreground()))
+        return _as_square(Image.fromarray(annotation.foreground())) if annotation else None
     except UnreadableItem:
         return None
 

@@ -11,7 +11,7 @@ from rootshift.monitoring.census import Census
 from rootshift.monitoring.object_changes import compare_objects
 from rootshift.monitoring.sampling import Sampler
 
-_ALPHA = 0.04
+ALPHA = 0.04
 
 
 def with_objects_compared(
@@ -33,7 +33,7 @@ def with_objects_compared(
         skipped = dict.fromkeys((*explanation.skipped, *before.skipped, *after.skipped))
         explanation = replace(explanation, skipped=tuple(skipped))
         if after.counts[:, : len(before.names)].any() or not after.counts.any():
-            return replace(explanation, objects=compare_objects(before, after, alpha=_ALPHA))
+            return replace(explanation, objects=compare_objects(before, after, alpha=ALPHA))
         obstacle = f"none of the target's classes is one of {listed(before.names)}"
     else:
         obstacle = "only one side has boxes or masks. A detector's predictions will do"

@@ -47,7 +47,7 @@ def fine_tune_on_domains(
     truth = torch.arange(2.0, device=runtime.device).repeat_interleave(_PER_SIDE)
 
     def loss_at(step: int) -> Tensor:
-        pixels = torch.cat([side[random.choice(len(side), _PER_SIDE)] for side in sides])
+        pixels = torch.cat([side[random.choice(len(side), _PER_SIDE).tolist()] for side in sides])
         with runtime.autocast():
             features = encoder(pixels.to(runtime.device))
         return F.binary_cross_entropy_with_logits(classifier(features)[:, 0], truth)

@@ -158,7 +158,7 @@ def _initial_scorer(
     with seeded(int(random.integers(2**31))):
         scorer = Scorer(features.shape[-1])
     sample = np.concatenate([random.choice(side, _ITEMS_AT_ONCE // 2) for side in sides])
-    spread, scorer.mean = torch.std_mean(features[sample].float(), dim=(0, 1, 2))
+    spread, scorer.mean = torch.std_mean(features[sample.tolist()].float(), dim=(0, 1, 2))
     scorer.scale = emphasis(len(spread)) / (spread + 0.1 * spread.mean() + 1e-6)
     searched = [random.permutation(side)[:_SEARCHED_FOR_MARKS] for side in sides]
     rows = torch.from_numpy(np.concatenate(searched))

@@ -17,7 +17,7 @@ def stratified_folds(labels: Integers, groups: Integers, *, count: int, seed: in
     # StratifiedGroupKFold loops over the groups in Python, which takes minutes on a large source.
     _, first_rows, group_of = np.unique(groups, return_index=True, return_inverse=True)
     strata = labels[first_rows]
-    folds, count = np.zeros(len(strata), int), min(count, np.bincount(strata).max())
+    folds, count = np.zeros(len(strata), int), min(count, int(np.bincount(strata).max()))
     if count > 1:
         splitter = StratifiedKFold(count, shuffle=True, random_state=seed % 2**32)
         with warnings.catch_warnings(action="ignore"):  # Of classes with too few groups.

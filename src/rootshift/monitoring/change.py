@@ -40,7 +40,7 @@ class ChangeTest:
     def has_changed(self, frames: Frames, *, p_value: float = _P_VALUE) -> bool:
         distance = self.distance(frames)
         found = chdtrc(self._degrees, self._degrees * (1 + distance / self._noise(frames)))
-        return bool(self.looks(frames)) or (distance > _LEAST_DISTANCE and found < p_value)
+        return bool(self.looks(frames) or (distance > _LEAST_DISTANCE and found < p_value))
 
     def looks(self, frames: Frames) -> list[str]:
         """The words for how these images differ, the strongest first."""

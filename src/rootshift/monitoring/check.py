@@ -11,7 +11,7 @@ from rootshift.results import Result
 
 Status = Literal["ok", "changed", "alarm"]
 Fault = Literal["blank", "frozen", "foreign", "unreadable"]
-ReasonKind = Literal[Fault, "loss", "remote", "change"]
+ReasonKind = Literal[Fault, "loss", "remote", "objects", "change"]
 FAULTS: tuple[Fault, ...] = get_args(Fault)
 SEVERITY: dict[Status, int] = {"ok": 0, "changed": 1, "alarm": 2}
 
@@ -71,7 +71,7 @@ class BatchCheck:
             "accuracy": found.accuracy if found and found.reliable else None,
             **{name: getattr(found, name, None) for name in ("low", "high", "reliable")},
             **{name: getattr(self, name) for name in ("loss", "labelled", "distance")},
-            **self.faults,
+            **{str(fault): share for fault, share in self.faults.items()},
             "reasons": " ".join(reason.finding for reason in self.reasons),
         }
 

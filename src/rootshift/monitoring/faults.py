@@ -13,7 +13,7 @@ from rootshift.monitoring.looks import LOOKS
 from rootshift.monitoring.sampling import SampledBatch
 
 # The share of a batch's images that may have each sign, beyond the reference's share.
-_LIMITS = {**dict.fromkeys(FAULTS, 0.1), "remote": 0.5}
+_LIMITS: dict[str, float] = {"remote": 0.5} | dict.fromkeys(map(str, FAULTS), 0.1)
 _WORDS = {
     "blank": ("are blank", "a camera that is dead or covered, or a light that is off"),
     "frozen": ("repeat one frame", "a frozen feed, or one file copied many times"),

@@ -30,6 +30,7 @@ class ObjectFinding:
     aspect: Aspect
     text: str
     risk: float  # From 0 to 1, for ranking.
+    loss: float = 0.0  # The rise in the share of the objects that resemble another class.
 
 
 class ObjectPair(NamedTuple):
@@ -54,6 +55,10 @@ class ObjectChange:
     @property
     def risk(self) -> float:
         return self.findings[0].risk if self.findings else 0.0
+
+    @property
+    def loss(self) -> float:
+        return max((finding.loss for finding in self.findings), default=0.0)
 
     def __str__(self) -> str:
         return f"{self.name}: {'; '.join(finding.text for finding in self.findings)}"
@@ -142,7 +147,7 @@ class _Looks:
         source, target = (self._crops(side, index) for side in self._sides)
         if not (source and target) or min(source.size, target.size) < _FEWEST_IMAGES:
             return None, None, []
-        test, distance, confused, risk = ChangeTest(source), None, None, 0.1
+        test, distance, confused, risk, loss = ChangeTest(source), None, None, 0.1, 0.0
         text = f"they look {' and '.join(test.looks(target)) or 'different'}"
         if self._answers:
             distance = test.gap(target) / self._to_nearest_class(index, source)
@@ -158,9 +163,9 @@ class _Looks:
             table = [[int(side.sum()), int((~side).sum())] for side in wrong]
             if after > before and stats.fisher_exact(table).pvalue < alpha:
                 text += f", and {after:.0%} resemble another class, up from {before:.0%}"
-                risk = min(risk + after - before, 1)
-        is_found = test.has_changed(target, p_value=alpha)
-        return distance, confused, [ObjectFinding("look", text, risk)] * is_found
+                loss = after - before
+        finding = ObjectFinding("look", text, min(risk + loss, 1), loss)
+        return distance, confused, [finding] if test.has_changed(target, p_value=alpha) else []
 
     def examples(self, index: int) -> tuple[tuple[str, ...], tuple[ObjectPair, ...]]:
         source, target = self._sides

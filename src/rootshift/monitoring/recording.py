@@ -22,11 +22,11 @@ def record_batches(
     command_for: Callable[[str | None], str],
 ) -> Monitoring:
     """Each batch comes with its slice's value, and with no labels but those given to measure it."""
-    checks, skipped, notes = [], [], []
+    checks, skipped, notes = [], [], list[str]()
     for value, batch in batches:
         read = watch.sampler.read(batch.without_labels())
         digest, measured = cache_key(read.digest(), value), watch.measure(batch)
-        skipped += read.images.skipped
+        skipped += [*read.images.skipped, *batch.skipped_boxes]
         notes += read.images.notes
         if batch.classes and not measured:
             notes.append(f"{batch.name} has under {FEWEST_FOR_A_FIGURE} labels, so none is used.")
@@ -38,6 +38,7 @@ def record_batches(
         number = seen.number if seen else history.next_number()
         earlier = [entry.rises for entry in history.before(number, stream)]
         check, rises = watch.judge.judge(read, earlier, max_loss=max_loss, measured=measured)
+        check = watch.with_objects(check, batch, max_loss=max_loss)
         check = replace(check, slice=value, name=seen.check.name if seen else check.name)
         time = seen.time if seen else datetime.now(UTC).isoformat(timespec="seconds")
         history.record(digest, Entry(number, time, stream, check, rises, command_for(value)))

@@ -65,7 +65,7 @@ def _identities_of(instruments: Instruments) -> dict[str, str | None]:
 
 def _model_identity(watched: Model | Classifier | None) -> str | None:
     if not isinstance(watched, Classifier):
-        return watched and weights_digest(watched.head)
+        return weights_digest(watched.head) if watched else None
     model = watched.model
     if callable(model):
         return weights_digest(model) if isinstance(model, nn.Module) else "a function"

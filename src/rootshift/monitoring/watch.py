@@ -18,9 +18,12 @@ from rootshift.encoders.backbones import short_name
 from rootshift.encoders.encoder import Encoder
 from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError
+from rootshift.monitoring.census import Census
+from rootshift.monitoring.check import BatchCheck
 from rootshift.monitoring.frames import Frames
 from rootshift.monitoring.history import SavedReference
 from rootshift.monitoring.judge import Judge
+from rootshift.monitoring.object_reasons import with_objects_judged
 from rootshift.monitoring.sampling import Sampler
 from rootshift.monitoring.watched import model_for, settle_usage
 
@@ -44,6 +47,7 @@ class Watch:
     reference: SavedReference
     sampler: Sampler
     judge: Judge
+    census: Census | None  # If the reference has boxes or masks.
 
     @classmethod
     def start(cls, reference: Collection, instruments: Instruments) -> Self:
@@ -55,7 +59,8 @@ class Watch:
         reference = _with_usable_labels(reference, watched)
         classes = watched.classes if watched else reference.classes
         scale = watched.scales.get(instruments.side, NO_SCALE) if watched else NO_SCALE
-        read = _sampler(instruments, watched, classes, scale).read(reference)
+        sampler = _sampler(instruments, watched, classes, scale)
+        read = sampler.read(reference)
         if not read.frames or len({item.digest() for item in read.images.items}) < FEWEST_IMAGES:
             raise RootshiftError(
                 f"{reference.name}: a reference needs at least {FEWEST_IMAGES} distinct images "
@@ -64,18 +69,21 @@ class Watch:
         stand_in = (
             f"a linear classifier on {short_name(instruments.encoder.spec.architecture)} features"
         )
+        census = _census(reference, replace(sampler, scale=read.images.scale), ())
         description = {
             "name": reference.name,
             "count": read.count,
             "unreadable": read.unreadable,
             "classes": classes,
             "model": (watched.name or "the model") if watched else stand_in if classes else None,
+            "objects": census and census.names,
             "usage": usage,
             "scale": asdict(read.images.scale),
             "notes": read.images.notes,
         }
         spread = torch.randperm(read.frames.size, generator=torch.Generator().manual_seed(0))
-        saved = SavedReference(description, read.frames._asdict(), read.examples(spread)[1])
+        tensors = read.frames._asdict() | (census.tensors() if census else {})
+        saved = SavedReference(description, tensors, read.examples(spread)[1])
         return cls.resume(saved, replace(instruments, watched=watched))
 
     @classmethod
@@ -84,8 +92,21 @@ class Watch:
         if isinstance(watched, Classifier):
             watched = model_for(watched, description["usage"], instruments.engine)
         classes, scale = tuple(description["classes"]), PixelScale.from_json(description["scale"])
-        judge = Judge(Frames(**saved.tensors), description["unreadable"], classes)
-        return cls(saved, _sampler(instruments, watched, classes, scale), judge)
+        frames = Frames(*(saved.tensors[name] for name in Frames._fields))
+        judge, objects = Judge(frames, description["unreadable"], classes), description["objects"]
+        census = Census.restore(objects, saved.tensors) if objects else None
+        return cls(saved, _sampler(instruments, watched, classes, scale), judge, census)
+
+    def with_objects(self, check: BatchCheck, batch: Collection, *, max_loss: float) -> BatchCheck:
+        """The check again, with what the batch's boxes or masks add to it."""
+        is_readable = check.faults["unreadable"] < 0.5
+        if (
+            self.census
+            and is_readable
+            and (found := _census(batch, self.sampler, self.census.names))
+        ):
+            return with_objects_judged(check, self.census, found, max_loss=max_loss)
+        return check
 
     def measure(self, batch: Collection) -> MeasuredAccuracy | None:
         """On the items that have a label, if they are enough. One of no known class is an error."""
@@ -94,6 +115,11 @@ class Watch:
         if not (frames and self.judge.harm) or frames.size < FEWEST_FOR_A_FIGURE:
             return None
         return MeasuredAccuracy.of(self.judge.harm.answers(frames).tolist(), frames.labels.tolist())
+
+
+def _census(collection: Collection, sampler: Sampler, known: tuple[str, ...]) -> Census | None:
+    scenes = (collection.whole_images or collection).sample(sampler.most, seed=0)
+    return Census.take(scenes, sampler, known) if scenes.annotations else None
 
 
 def _sampler(

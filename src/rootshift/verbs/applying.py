@@ -16,6 +16,7 @@ from rootshift.classifier.user_model import UserModel, open_user_model
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.data.sources.memory import Features
+from rootshift.defaults import PredictionFormat
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.engine.engine import Engine
 from rootshift.engine.scaling import with_scales
@@ -24,6 +25,7 @@ from rootshift.isolation import isolated
 from rootshift.outputs import keep_if_edited
 from rootshift.report.pages import PAGE_SIGNATURE
 from rootshift.report.predictions import PREDICTIONS_SIGNATURE, write_predictions
+from rootshift.report.relabelled import COCO_SIGNATURE, write_coco, write_yolo
 from rootshift.retrieval.evaluation import Evaluation, evaluate_model
 from rootshift.verbs.arguments import (
     ModelLike,
@@ -32,6 +34,7 @@ from rootshift.verbs.arguments import (
     encoder_for,
     engine_for,
     file_if_given,
+    folder_if_given,
 )
 
 
@@ -41,6 +44,7 @@ def predict(
     items: CollectionLike,
     out: PathLike | None = None,
     *,
+    format: PredictionFormat | None = None,
     side: Side = "target",
     device: str = defaults.DEVICE,
     ray: str | None = None,
@@ -51,7 +55,9 @@ def predict(
     Args:
         model: A `Model`, a folder that `adapt` wrote, or your own `Classifier`.
         items: One image or shape, or anything that `open_collection` takes.
-        out: A CSV file to write.
+        out: The file to write, or for `yolo` the folder.
+        format: `csv`, or for boxes also `coco` or `yolo`. By default `csv`, but `coco` for boxes
+            if `out` ends in `.json`.
         side: Which collection the items are like, `source` or `target`.
         device, ray, engine: Where to compute. See `Engine`.
 
@@ -61,14 +67,27 @@ def predict(
     check_choice("side", side, Side)
     engine = engine_for(engine, device, ray)
     items = open_collection(items, name="the input")
+    scenes = items.whole_images
+    format = format or ("coco" if scenes and str(out).lower().endswith(".json") else "csv")
+    check_choice("format", format, PredictionFormat)
+    if format != "csv" and not scenes:
+        raise RootshiftError(f"{items.name}: has no boxes or masks, which {format} needs")
     if isinstance(model, Classifier):
         model = classifier_model(as_stated(_open_classifier(model, items, (), engine)))
     model = as_model(model, engine)
-    with file_if_given(out, PREDICTIONS_SIGNATURE) as file:
+    if format == "yolo":
+        staged = folder_if_given(out, "YOLO data set")
+    else:
+        staged = file_if_given(out, COCO_SIGNATURE if format == "coco" else PREDICTIONS_SIGNATURE)
+    with staged as written:
         predictions = model.predict(items, side, engine)
-        if file and out:
-            write_predictions(predictions, file)
-            if copy := keep_if_edited(Path(out), file, engine.cache):
+        if written and out:
+            if scenes and format != "csv":
+                write = write_coco if format == "coco" else write_yolo
+                write(scenes, predictions, model.classes, written)
+            else:
+                write_predictions(predictions, written)
+            if written.is_file() and (copy := keep_if_edited(Path(out), written, engine.cache)):
                 note = f"{out} may have been edited, so it is kept as {copy}."
                 predictions = replace(predictions, notes=(*predictions.notes, note))
     return predictions

@@ -19,6 +19,7 @@ from rootshift.verbs.explaining import explain
 from rootshift.verbs.rendering import render
 from rootshift.verbs.retraining import repair
 from rootshift.verbs.searching import index, search
+from rootshift.verbs.watching import monitor
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def demo(
 
     mine = train_demo_classifier(clean, seed=seed)
     record("evaluate --classifier", evaluate(mine, photographed, **on_device))
+    record("monitor", monitor(clean, photographed, out / "monitor", model=mine, **on_device))
     taught: dict[str, Any] = {"classifier": mine, "teacher": model, "steps": 200}
     repaired = repair(clean, photographed, out / "repaired", **taught, **seeded)
     record("repair", repaired)

@@ -74,7 +74,7 @@ def _clean(ink: Floats) -> Image.Image:
 
 def _photographed(ink: Floats, random: np.random.Generator) -> Image.Image:
     """Blue ink on yellow paper, under uneven light, and out of focus."""
-    slope = np.linspace(-1, 1, _SIZE) * random.uniform(-0.15, 0.15, (2, 1))
-    light = (random.uniform(0.8, 1) + slope[0][:, None] + slope[1])[..., None]
+    slopes = np.outer(random.uniform(-0.15, 0.15, 2), np.linspace(-1, 1, _SIZE))
+    light = random.uniform(0.8, 1) + slopes[0, :, None, None] + slopes[1, :, None]
     page = Image.fromarray((light * (_PAPER + (_INK - _PAPER) * ink)).clip(0, 255).astype(np.uint8))
     return page.filter(ImageFilter.GaussianBlur(random.uniform(0.6, 1.2)))

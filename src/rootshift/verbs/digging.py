@@ -24,6 +24,7 @@ def explain_command(reference: Origin, batch: Origin, by: str | None, watched: o
         **{name: reference[name] for name in ("image_root", "window")},
         **{f"target_{n}": batch[n] for n in ("image_root", "window") if batch[n] != reference[n]},
         "frame_rate": batch["frame_rate"] != defaults.FRAME_RATE and batch["frame_rate"],
+        "min_score": batch["min_score"] != defaults.MIN_SCORE and str(batch["min_score"]),
         "by": by,
         **(_classifier_options(watched) if isinstance(watched, Classifier) else {}),
     }

@@ -38,6 +38,8 @@ from rootshift.verbs.arguments import (
     python_call,
 )
 
+_IMAGES_COUNTED = 2000  # Whose objects are compared. That needs no network, but for a sample.
+
 
 @isolated
 def explain(
@@ -135,11 +137,13 @@ def explain(
         source_sample, target_sample, *labelled = with_scales(*samples, *labelled)
         settings = None
         if not quick:
+            user_model = None
+            if described:
+                user_model = open_user_model(described, source.classes, engine.runtime.device)
             settings = CauseSettings(
                 encoder=engine.encoder(backbone, seed=seed),
                 is_default_backbone=as_backbone(backbone) == Backbone(defaults.BACKBONE),
-                user_model=described
-                and open_user_model(described, source.classes, engine.runtime.device),
+                user_model=user_model,
                 labelled_target=labelled[0] if labelled else None,
                 masks=mask_folder,
                 costed=costs,
@@ -168,7 +172,11 @@ def explain(
                     explanation, detection, observed, settings, engine, seed=seed
                 )
         if settings:
-            explanation = with_objects_compared(explanation, *samples, settings.encoder, engine)
+            scenes = ((side.whole_images or side) for side in (source, target))
+            before, after = (side.sample(_IMAGES_COUNTED, seed=seed) for side in scenes)
+            explanation = with_objects_compared(
+                explanation, before, after, settings.encoder, engine
+            )
         if fail_above is not None:
             explanation = replace(explanation, passed=explanation.passes(fail_above))
         if folder:
@@ -184,7 +192,7 @@ def _described(classifier: ClassifierLike, classes: Sequence[str] | PathLike | N
 def _usable_labels(
     given: Collection, target: Collection, source: Collection, file: PathLike
 ) -> Collection:
-    """The items that are in `target`, which may be a slice, and have one of the source's classes."""
+    """The items that are in `target`, which may be a slice, and have a class of the source's."""
     inside, pairs = set(target.items), enumerate(zip(given.items, given.labels, strict=True))
     known = given.select(
         r for r, (item, label) in pairs if item in inside and label in source.classes

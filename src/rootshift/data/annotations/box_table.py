@@ -42,7 +42,7 @@ def annotated(
     limits = np.tile(np.array(sizes, float).reshape(-1, 2), 2)[table.images]
     given = np.nan_to_num(np.reshape(table.xyxy, (-1, 4)), nan=-1, posinf=-1, neginf=-1)
     inside = given.clip(0, limits)
-    xyxy = np.floor(inside + 0.501).astype(np.int32)  # The formats agree on halves of a pixel too.
+    xyxy = inside.round(2).round().astype(np.int32)  # Twice, so that the formats agree on halves.
     is_wanted = (table.scores >= min_score) & ~np.isin(table.images, [*failures])
     is_sound = (_areas(inside) >= _LEAST_INSIDE * _areas(given)) & (_areas(xyxy) > 0)
     skipped = []

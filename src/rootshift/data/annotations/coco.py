@@ -40,6 +40,7 @@ class CocoObject(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[float, ...] | None = None
     score: float = 1.0
+    iscrowd: int | bool = 0
     file_name: str | None = None
     segmentation: msgspec.Raw = msgspec.Raw()  # Parsed only if its mask is needed.
 
@@ -80,8 +81,15 @@ def read_coco(name: str, text: str, tree: Tree, options: OpenOptions) -> Collect
         data, where = _decoded(name, text, CocoFile), "annotations"
     else:
         data, where = _around_results(name, _decoded(name, text, list[CocoObject]), tree), "result"
+    # In the order of their names, as in the other formats, so that all give the same samples.
+    places = {image.id: row for row, image in enumerate(data.images)}
+    if len(places) < len(data.images):
+        raise RootshiftError(f"{name}: two of its images have the same id")
+    data.images.sort(key=lambda image: image.file_name)
     images, failures = find_images(name, [image.file_name for image in data.images], tree, options)
-    failures = {row: f"{why} (images[{row}])" for row, why in failures.items()}
+    failures = {
+        row: f"{why} (images[{places[data.images[row].id]}])" for row, why in failures.items()
+    }
     stated = [i.width and i.height and (round(i.width), round(i.height)) for i in data.images]
     sizes = measured_sizes(images.items, [size or None for size in stated], failures)
 
@@ -101,8 +109,6 @@ def read_coco(name: str, text: str, tree: Tree, options: OpenOptions) -> Collect
             ) from None
 
     rows = {image.id: row for row, image in enumerate(data.images)}
-    if len(rows) < len(data.images):
-        raise RootshiftError(f"{name}: two of its images have the same id")
     owners = np.array(looked_up("image_id", rows), int)
     if odd := [row for row, found in enumerate(data.annotations) if len(found.bbox or "xywh") != 4]:
         raise RootshiftError(f"{name}, {place(odd[0])}: its bbox needs four numbers")
@@ -147,4 +153,4 @@ def _around(mask: Flags | None) -> tuple[float, ...]:
     if mask is None or not mask.any():
         return 0, 0, 0, 0
     rows, columns = mask.nonzero()
-    return columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1
+    return tuple(map(int, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)))

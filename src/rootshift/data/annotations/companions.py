@@ -62,7 +62,7 @@ def class_names_near(name: str, tree: Tree, folder: str) -> dict[str, str]:
 def find_images(
     name: str, paths: Sequence[str], beside: Tree, options: OpenOptions
 ) -> tuple[Collection, dict[int, str]]:
-    """With why each missing one is. They are sought below the annotations' folder, or its parent."""
+    """With why each missing one is. They lie below the annotations' folder, or its parent."""
     texts, has_root = list(map(path_text, paths)), options.image_root is not None
     if not texts:
         raise RootshiftError(f"{name}: lists no images")

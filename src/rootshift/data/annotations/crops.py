@@ -20,7 +20,9 @@ from rootshift.data.preprocessing import Preprocessing
 from rootshift.errors import RootshiftError, UnreadableItem
 
 # As in the W3C's media fragments.
-BOX_NAME = re.compile(r"(?s)(?P<image>.*)#xywh=(\d+),(\d+),(\d+),(\d+)")
+BOX_NAME = re.compile(
+    r"(?s)(?P<image>.*)#xywh=(?P<x>\d+),(?P<y>\d+),(?P<width>\d+),(?P<height>\d+)"
+)
 _CONTEXT = 1.2
 _MOST_ELONGATED = 2
 
@@ -79,8 +81,7 @@ class Box(ImageItem):
     @classmethod
     def of(cls, scene: Scene, xyxy: Sequence[int]) -> "Box":
         left, top, right, bottom = xyxy
-        name = f"{scene.image.name}#xywh={left},{top},{right - left},{bottom - top}"
-        return cls(name, scene, (left, top, right, bottom))
+        return cls(box_name(scene.image, xyxy), scene, (left, top, right, bottom))
 
     def digest(self) -> str:
         return cache_key(self._shared().digest(), self.xyxy, self.scale)
@@ -128,6 +129,11 @@ class Box(ImageItem):
 
     def _shared(self) -> _SharedImage:
         return self.shared or _SharedImage(self.scene.image.file, self.scene.size)
+
+
+def box_name(image: Item, xyxy: Sequence[int]) -> str:
+    left, top, right, bottom = xyxy
+    return f"{image.name}#xywh={left},{top},{right - left},{bottom - top}"
 
 
 def with_objects(images: Collection) -> tuple[Collection, list[Objects]]:

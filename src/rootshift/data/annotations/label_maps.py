@@ -47,7 +47,7 @@ class LabelMap(Annotation):
         from scipy import ndimage
 
         values = self._values()
-        regions, found = np.zeros(values.shape, np.int32), []
+        regions, found = np.zeros_like(values), list[tuple[tuple[int, ...], str]]()
         for value in np.unique(values).tolist():
             if (name := self._class_of(value)) is None:
                 continue
@@ -65,7 +65,7 @@ class LabelMap(Annotation):
                 is_lossy = getattr(image, "format", None) == "JPEG"
                 if isinstance(image, Image.Image):
                     is_plain = image.mode in ("L", "P")  # A palette's indices are the classes.
-                    pixels = np.atleast_3d(image if is_plain else image.convert("RGB"))
+                    pixels = np.atleast_3d(np.asarray(image if is_plain else image.convert("RGB")))
                 else:
                     pixels = image.values[..., :3]
                 turn = orientation_of(image)

@@ -10,7 +10,7 @@ _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)'*\s*[=+\-@\t\r]")
 
 def write_table(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A path that would be a formula gets `./` in front, and other such text an apostrophe."""
-    guards = [_guarded_path if column == "path" else _guarded_text for column in header]
+    guards = [_guarded_path if column in ("path", "image") else _guarded_text for column in header]
     with file.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
         writer = csv.writer(stream)
         writer.writerow(header)

@@ -105,7 +105,7 @@ class Retouch(Simulation):
 
     def on_image(self, image: Pixels) -> Pixels:
         colors = np.moveaxis(image, -1, 0).astype(np.float32)
-        retouched = self.curve(colors, luma_of(colors).mean(), self.factors)
+        retouched = self.curve(colors, np.asarray(luma_of(colors).mean()), self.factors)
         return as_pixels(np.moveaxis(retouched, 0, -1))
 
     def augmentation(self) -> str | None:

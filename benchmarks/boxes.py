@@ -1,0 +1,73 @@
+"""Classifying the boxes of one lab with the labels of another, and opening a million boxes."""
+
+import json
+import tempfile
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import balanced_accuracy_score
+
+import rootshift
+from benchmarks.common import compute_parser, in_parallel, print_table, run_python
+
+LABS = "bccd", "pbc", "raabin"
+CORRUPTED = 0.2
+IMAGES, BOXES_AN_IMAGE = 100_000, 10
+
+
+def classified(args, source_lab, target_lab):
+    source, target = (
+        rootshift.open_collection(args.data / "boxes" / lab) for lab in (source_lab, target_lab)
+    )
+    truth, classes, random = np.array(target.labels), target.classes, np.random.default_rng(0)
+    is_wrong = random.random(len(truth)) < CORRUPTED
+    steps = is_wrong * random.integers(1, len(classes), len(truth))
+    given = target.with_labels(np.array(classes)[(target.class_indices() + steps) % len(classes)])
+    plain, adapted = (
+        np.array(rootshift.adapt(source, given, method=m, device=args.device).predictions.labels)
+        for m in ("none", "refine")
+    )
+    scores = (
+        balanced_accuracy_score(truth, plain),
+        balanced_accuracy_score(truth, adapted),
+        np.mean(adapted == truth, where=is_wrong),
+        np.mean(adapted != truth, where=~is_wrong),
+    )
+    return f"{source_lab} to {target_lab}", *(f"{100 * score:.1f}" for score in scores)
+
+
+def opening():
+    with tempfile.TemporaryDirectory() as folder:
+        (images := Path(folder, "images")).mkdir()
+        for number in range(IMAGES):
+            (images / f"{number}.jpg").touch()
+        boxes = np.random.default_rng(0).uniform(10, 200, (IMAGES * BOXES_AN_IMAGE, 4)).round(2)
+        data = {
+            "images": [
+                {"id": n, "file_name": f"{n}.jpg", "width": 640, "height": 480}
+                for n in range(IMAGES)
+            ],
+            "annotations": [
+                {"id": n, "image_id": n % IMAGES, "category_id": n % 80, "bbox": box, "iscrowd": 0}
+                for n, box in enumerate(boxes.tolist())
+            ],
+            "categories": [{"id": n, "name": f"class {n}"} for n in range(80)],
+        }
+        (file := Path(folder, "boxes.json")).write_text(json.dumps(data))
+        del data, boxes
+        code = f"import rootshift; print(len(rootshift.open_collection({str(file)!r})))"
+        seconds, peak, count = run_python("-c", code, cache=folder)
+    yield f"{int(count):,}", f"{seconds:.1f}", f"{peak / 1e9:.2f}"
+
+
+if __name__ == "__main__":
+    parser = compute_parser(__doc__)
+    parser.add_argument("part", choices=("labels", "opening"))
+    args = parser.parse_args()
+    if args.part == "opening":
+        print_table(("Boxes", "Seconds", "Peak GB"), opening())
+    else:
+        header = "Task", "none", "Default", "Wrong labels put right", "Right labels made wrong"
+        pairs = [(args, *pair) for pair in permutations(LABS, 2)]
+        print_table(header, in_parallel(classified, pairs, args.jobs))
