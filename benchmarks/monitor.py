@@ -14,7 +14,7 @@ from benchmarks.common import compute_parser, in_parallel, print_table
 from rootshift.data.collection import Collection
 from rootshift.data.items import LostItem
 from rootshift.monitoring.frames import UNKNOWN, Frames
-from rootshift.monitoring.judge import Judge
+from rootshift.monitoring.judge import BatchJudge
 from rootshift.monitoring.sampling import SampledBatch
 
 MODELS = ("adapted", *users.ARCHITECTURES, "labels alone")
@@ -35,7 +35,7 @@ class Stream:
     def __init__(self, read, model):
         self.frames = {name: frames_of(columns, model) for name, columns in read.items()}
         classes = 1 + max(int(frames.labels.max()) for frames in self.frames.values())
-        self.judge = Judge(self.frames["reference"], 0, [*map(str, range(classes))])
+        self.judge = BatchJudge(self.frames["reference"], 0, [*map(str, range(classes))])
         self.random = np.random.default_rng(0)
 
     def draw(self, name, count):

@@ -38,8 +38,7 @@ def rootshift_scorer():
 
 def peer_scorer(dtype=torch.float32):
     from pytorch_metric_learning.distances import LpDistance
-    from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
-    from pytorch_metric_learning.utils.inference import CustomKNN
+    from pytorch_metric_learning.evaluation import AccuracyCalculator, CustomKNN
 
     knn = CustomKNN(LpDistance(normalize_embeddings=False))
     calculator = AccuracyCalculator(

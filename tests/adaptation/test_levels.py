@@ -89,6 +89,7 @@ def test_the_fast_copy_pools_from_the_same_feature_map(plain_resnet):
 
 def test_a_resnet_of_format_1_keeps_its_smaller_feature_map(source, target, plain_resnet, tmp_path):
     options = {"backbone": plain_resnet, "domain_backbone": plain_resnet}
+    options["levels"] = rootshift.Levels(pairs="dam")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rootshift.adaptation.levels.patches.shared_size_for", lambda _: 32)
         adapted = rootshift.adapt(source, target, tmp_path, method="levels", **options)

@@ -55,9 +55,10 @@ def test_ctrl_c_ends_training_quietly_and_keeps_the_old_model(
 ):
     before = (model / "weights.safetensors").read_bytes()
     options = "--method", "network", "--steps", 10**8
-    process = start(
-        "adapt", source, target, "--out", model, *tiny, *options, start_new_session=True
-    )
+    # A shell's background job ignores the signal, and so would its children.
+    listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    arguments = "adapt", source, target, "--out", model, *tiny, *options
+    process = start(*arguments, start_new_session=True, **listening)
     wait_for_entries(process, cache_folder, 2 * 78)
     os.killpg(process.pid, signal.SIGINT)
     _, errors = process.communicate(timeout=60)

@@ -125,11 +125,8 @@ def test_splits_are_not_classes_whatever_lies_beside_them(tmp_path, files):
 def test_masks_are_neither_items_nor_a_class(tmp_path, images, masks):
     write_files(tmp_path, *(f"{c}/{f}/a.png" for c in ("ill", "well") for f in (images, masks)))
     assert labels_by_name(tmp_path) == {f"{c}/{images}/a.png": c for c in ("ill", "well")}
-    alone = open_collection(tmp_path / "ill")
-    assert (len(alone), alone.notes) == (
-        1,
-        (f"Masks in {alone.name} are left out: {masks}/a.png.",),
-    )
+    alone = open_collection(tmp_path / "ill", whole_images=True)
+    assert ([item.name for item in alone.items], len(alone.annotations)) == (["a.png"], 1)
 
 
 def test_a_stray_shape_costs_no_photo_and_previews_are_reported(tmp_path):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rootshift.adaptation.labelling.candidates import Candidates
 from rootshift.adaptation.labelling.label_tables import Answer
-from rootshift.adaptation.labelling.lessons import Lesson, Student
+from rootshift.adaptation.labelling.lessons import LabelLearner, Lesson
 from rootshift.adaptation.labelling.measurement import FEWEST_FOR_A_FIGURE
 from rootshift.adaptation.labelling.plan import LabelRequest, plan_labels
 from rootshift.adaptation.models.model import (
@@ -70,9 +70,9 @@ def fit_and_estimate(
     return CheckedFit(frozen, fit, before, decide(fit.head, target, "target"), estimates)
 
 
-def student_for(problem: Problem, checked: CheckedFit, *, with_experts: bool) -> Student:
+def student_for(problem: Problem, checked: CheckedFit, *, with_experts: bool) -> LabelLearner:
     candidates = Candidates.of(problem, checked.frozen, checked.fit, with_experts=with_experts)
-    return Student(candidates, problem.source.collection.classes, checked.before)
+    return LabelLearner(candidates, problem.source.collection.classes, checked.before)
 
 
 def answers_by_row(
@@ -156,7 +156,7 @@ def adapt_with(
     )
 
 
-def _after_lesson(checked: CheckedFit, student: Student, lesson: Lesson) -> CheckedFit:
+def _after_lesson(checked: CheckedFit, student: LabelLearner, lesson: Lesson) -> CheckedFit:
     fit = student.candidates.corrected(lesson.correction, len(lesson.classes))
     estimate = checked.estimates.after
     if lesson.measured and (found := lesson.measured.after).count >= FEWEST_FOR_A_FIGURE:

@@ -42,7 +42,7 @@ class SavedReference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class BatchRecord:
     number: int  # From 1, in order of arrival.
     time: str
     stream: str  # Evidence adds up over the batches of one stream, such as one camera's.
@@ -69,22 +69,22 @@ class History:
         self._database.execute("INSERT INTO reference VALUES (?, ?)", saved)
         self._add_pictures(_REFERENCE, 0, reference.pictures)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[BatchRecord]:
         """Without their pictures."""
         return self._select("ORDER BY number")
 
-    def find(self, digest: str) -> Entry | None:
+    def find(self, digest: str) -> BatchRecord | None:
         return next(iter(self._select("WHERE digest = ?", digest)), None)
 
     def next_number(self) -> int:
         return 1 + (self._database.execute("SELECT max(number) FROM batches").fetchone()[0] or 0)
 
-    def before(self, number: int, stream: str) -> list[Entry]:
+    def before(self, number: int, stream: str) -> list[BatchRecord]:
         """The latest of a stream, newest first."""
         where = "WHERE stream = ? AND number < ? ORDER BY number DESC LIMIT ?"
         return self._select(where, json.dumps(stream), number, WINDOW)
 
-    def record(self, digest: str, entry: Entry) -> None:
+    def record(self, digest: str, entry: BatchRecord) -> None:
         """It takes the place of any entry with its number."""
         run, status = self._database.execute, entry.check.status
         row = entry.number, digest, json.dumps(entry.stream), status, json.dumps(plain(entry))
@@ -98,14 +98,14 @@ class History:
             (status, PICTURED_BATCHES),
         )
 
-    def with_pictures(self, entry: Entry) -> Entry:
+    def with_pictures(self, entry: BatchRecord) -> BatchRecord:
         reasons = tuple(
             replace(reason, pictures=tuple(self._pictures(entry.number, place)))
             for place, reason in enumerate(entry.check.reasons)
         )
         return replace(entry, check=replace(entry.check, reasons=reasons))
 
-    def _select(self, clause: str, *values: object) -> list[Entry]:
+    def _select(self, clause: str, *values: object) -> list[BatchRecord]:
         found = self._database.execute(f"SELECT entry FROM batches {clause}", values)
         return [_entry(**json.loads(text)) for (text,) in found]
 
@@ -149,9 +149,11 @@ def _format_of(database: sqlite3.Connection) -> int:
     return database.execute("PRAGMA user_version").fetchone()[0]
 
 
-def _entry(check: dict[str, Any], rises: dict[str, list[float]], **rest: Any) -> Entry:
+def _entry(check: dict[str, Any], rises: dict[str, list[float]], **rest: Any) -> BatchRecord:
     check["reasons"] = tuple(
         Reason(**{**reason, "examples": tuple(reason["examples"])}) for reason in check["reasons"]
     )
     check["estimate"] = check["estimate"] and AccuracyEstimate(**check["estimate"])
-    return Entry(check=BatchCheck(**check), rises={k: Rise(*v) for k, v in rises.items()}, **rest)
+    return BatchRecord(
+        check=BatchCheck(**check), rises={k: Rise(*v) for k, v in rises.items()}, **rest
+    )

@@ -18,7 +18,7 @@ _REMOTE = "The images have changed so far that accuracy cannot be told."
 _CHANGED = "The images differ from the reference's by more than chance."
 
 
-class Judge:
+class BatchJudge:
     def __init__(self, reference: Frames, unreadable: float, classes: Sequence[str]) -> None:
         """Without `classes` there is no accuracy to estimate."""
         self._classes = classes

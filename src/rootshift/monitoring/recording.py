@@ -9,7 +9,7 @@ from rootshift.cache import cache_key
 from rootshift.data.collection import Collection
 from rootshift.data.slices import is_date
 from rootshift.monitoring.check import BatchCheck, Monitoring
-from rootshift.monitoring.history import Entry, History
+from rootshift.monitoring.history import BatchRecord, History
 from rootshift.monitoring.watch import Watch
 
 
@@ -41,7 +41,7 @@ def record_batches(
         check = watch.with_objects(check, batch, max_loss=max_loss)
         check = replace(check, slice=value, name=seen.check.name if seen else check.name)
         time = seen.time if seen else datetime.now(UTC).isoformat(timespec="seconds")
-        history.record(digest, Entry(number, time, stream, check, rises, command_for(value)))
+        history.record(digest, BatchRecord(number, time, stream, check, rises, command_for(value)))
         checks.append(check)
     checks.sort(key=lambda check: check.severity, reverse=True)
     return Monitoring(

@@ -22,7 +22,7 @@ from rootshift.monitoring.census import Census
 from rootshift.monitoring.check import BatchCheck
 from rootshift.monitoring.frames import Frames
 from rootshift.monitoring.history import SavedReference
-from rootshift.monitoring.judge import Judge
+from rootshift.monitoring.judge import BatchJudge
 from rootshift.monitoring.object_reasons import with_objects_judged
 from rootshift.monitoring.sampling import Sampler
 from rootshift.monitoring.watched import model_for, settle_usage
@@ -46,7 +46,7 @@ class Instruments:
 class Watch:
     reference: SavedReference
     sampler: Sampler
-    judge: Judge
+    judge: BatchJudge
     census: Census | None  # If the reference has boxes or masks.
 
     @classmethod
@@ -93,7 +93,10 @@ class Watch:
             watched = model_for(watched, description["usage"], instruments.engine)
         classes, scale = tuple(description["classes"]), PixelScale.from_json(description["scale"])
         frames = Frames(*(saved.tensors[name] for name in Frames._fields))
-        judge, objects = Judge(frames, description["unreadable"], classes), description["objects"]
+        judge, objects = (
+            BatchJudge(frames, description["unreadable"], classes),
+            description["objects"],
+        )
         census = Census.restore(objects, saved.tensors) if objects else None
         return cls(saved, _sampler(instruments, watched, classes, scale), judge, census)
 

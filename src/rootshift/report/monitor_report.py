@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from rootshift.data.tabular.writing import write_table
 from rootshift.monitoring.check import SEVERITY
-from rootshift.monitoring.history import PICTURED_BATCHES, Entry, History
+from rootshift.monitoring.history import PICTURED_BATCHES, BatchRecord, History
 from rootshift.monitoring.watch import Watch
 from rootshift.report.pages import write_page
 from rootshift.report.timeline import columns_of
@@ -58,7 +58,7 @@ def _rounded(cell: object) -> object:
     return round(cell, 4) + 0.0 if isinstance(cell, float) else cell
 
 
-def _metrics(entries: Sequence[Entry], latest: Sequence[Entry]) -> bytes:
+def _metrics(entries: Sequence[BatchRecord], latest: Sequence[BatchRecord]) -> bytes:
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rootshift.monitoring.history import Entry
+from rootshift.monitoring.history import BatchRecord
 
 MOST_COLUMNS = 150
 
@@ -13,11 +13,11 @@ MOST_COLUMNS = 150
 class Column(NamedTuple):
     first: int  # The numbers of its batches.
     last: int
-    worst: Entry
+    worst: BatchRecord
     class_mix: dict[str, float]  # The mean over its batches.
 
 
-def columns_of(entries: Sequence[Entry]) -> list[Column]:
+def columns_of(entries: Sequence[BatchRecord]) -> list[Column]:
     """Past `MOST_COLUMNS`, neighbours share a column, and it shows the worst of them."""
     step = math.ceil(len(entries) / MOST_COLUMNS)
     columns = []

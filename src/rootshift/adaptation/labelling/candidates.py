@@ -15,7 +15,7 @@ from rootshift.adaptation.experts.ensemble import (
 )
 from rootshift.adaptation.labelling.labelled_head import MEMBER_KINDS, LabelledHead
 from rootshift.adaptation.labelling.principal_space import PrincipalSpace
-from rootshift.adaptation.labelling.residual import Correction, as_beliefs
+from rootshift.adaptation.labelling.residual import Residual, as_beliefs
 from rootshift.adaptation.levels.patches import LevelFeatures
 from rootshift.adaptation.models.buffers import Stored
 from rootshift.adaptation.models.head import Head
@@ -72,7 +72,7 @@ class Candidates:
         return [space.axes.shape[1] for space in self.spaces.values()]
 
     def inputs(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The beliefs and the directions of these target items, as a `Correction` takes them."""
+        """The beliefs and the directions of these target items, as a `Residual` takes them."""
         features = {name: part.features[1][rows] for name, part in self.parts.items()}
         beliefs = []
         for _, head, parts in self.members:
@@ -81,7 +81,7 @@ class Candidates:
         directions = [space.directions(features[name]) for name, space in self.spaces.items()]
         return torch.stack(beliefs), torch.cat(directions, dim=1)
 
-    def corrected(self, correction: Correction, classes: int) -> Fit:
+    def corrected(self, correction: Residual, classes: int) -> Fit:
         """Only the members with a weight are kept, and only the parts that are still read."""
         order = correction.trusts.argsort(descending=True, stable=True)
         order = order[correction.trusts[order] > 0]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rootshift.adaptation.labelling.principal_space import PrincipalSpace
-from rootshift.adaptation.labelling.residual import Correction, as_beliefs
+from rootshift.adaptation.labelling.residual import Residual, as_beliefs
 from rootshift.adaptation.levels.levels_head import LevelsHead
 from rootshift.adaptation.models.buffers import Stored
 from rootshift.adaptation.models.head import Answers, Head, TemperedHead
@@ -55,7 +55,7 @@ class LabelledHead(TemperedHead):
         )
         outputs, axes = classes + has_no_class, sum(space["axes"] for space in spaces)
         shapes = (len(members),), (axes, outputs), (outputs,)
-        self.correction = Stored(Correction(*map(torch.zeros, shapes)))
+        self.correction = Stored(Residual(*map(torch.zeros, shapes)))
 
     def settings(self) -> dict[str, Any]:
         return dict(self._settings)

@@ -10,7 +10,7 @@ from torch import Tensor
 from rootshift.adaptation.labelling.candidates import Candidates
 from rootshift.adaptation.labelling.label_tables import NO_CLASS, Answer
 from rootshift.adaptation.labelling.measurement import MeasuredAccuracy, Measurements
-from rootshift.adaptation.labelling.residual import Correction, fit_correction
+from rootshift.adaptation.labelling.residual import Residual, fit_correction
 from rootshift.learning import TINY
 
 _FOLDS = 10
@@ -23,14 +23,14 @@ _NARROW = 0.2
 @dataclass(frozen=True)
 class Lesson:
     classes: tuple[str, ...]  # The source's, and then any new ones.
-    correction: Correction
+    correction: Residual
     rows: tuple[int, ...]  # Of the target items that it learned from.
     measured: Measurements | None
     notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Student:
+class LabelLearner:
     """Made once for a target. It can then learn from any set of labels, quickly."""
 
     candidates: Candidates
@@ -45,7 +45,7 @@ class Student:
         rows, truth = torch.tensor([*labels]), torch.tensor([*map(outputs.index, labels.values())])
         beliefs, directions = self.candidates.inputs(rows)
 
-        def fit(used: Tensor | slice) -> Correction:
+        def fit(used: Tensor | slice) -> Residual:
             inputs = beliefs[:, used], directions[used], self.candidates.widths
             return fit_correction(*inputs, truth[used], len(outputs))
 
@@ -96,7 +96,7 @@ class Student:
         return self.candidates.inputs(torch.arange(min(_SAMPLE, len(self.before))))
 
     def _mean_confidence(
-        self, correction: Correction, labelled: Tensor, classes: int
+        self, correction: Residual, labelled: Tensor, classes: int
     ) -> float | None:
         """Of the items without labels. None if they are too few to be a population."""
         confidences = _confidences(correction.scores(*self._sample)[:, :classes])

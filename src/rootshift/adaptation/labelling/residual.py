@@ -20,7 +20,7 @@ _FIRST_MODELS_LEAD = 2.0  # In log odds. The labels must outweigh it.
 _LEAST_WEIGHT = 0.05  # A lighter model is not worth running.
 
 
-class Correction(NamedTuple):
+class Residual(NamedTuple):
     trusts: Tensor  # [models]
     weight: Tensor  # [all the spaces' axes, outputs]
     bias: Tensor  # [outputs]
@@ -39,12 +39,12 @@ def as_beliefs(probabilities: Tensor) -> Tensor:
 
 def fit_correction(
     beliefs: Tensor, directions: Tensor, widths: Sequence[int], labels: Tensor, outputs: int
-) -> Correction:
+) -> Residual:
     """A label may be past the models' last class, up to `outputs`."""
     trusts, ridges = torch.tensor(_TRUSTS), torch.tensor(_RIDGES)[:, None]
     if not len(labels):
         first = torch.eye(len(beliefs))[0]
-        return Correction(first, torch.zeros(sum(widths), outputs), torch.zeros(outputs))
+        return Residual(first, torch.zeros(sum(widths), outputs), torch.zeros(outputs))
     beliefs = F.pad(beliefs, (0, outputs - beliefs.shape[2]))
     # [models, trusts, labels, outputs]
     residuals = F.one_hot(labels, outputs) - trusts[:, None, None] * beliefs[:, None]
@@ -70,7 +70,7 @@ def fit_correction(
         for shares, (scales, right, inverse, projected) in zip(weights, solvers, strict=True)
     )
     solution = torch.as_tensor(solution)
-    return Correction(weights.sum(dim=0) @ trusts, solution[:-1], solution[-1])
+    return Residual(weights.sum(dim=0) @ trusts, solution[:-1], solution[-1])
 
 
 def _column_scales(widths: Sequence[int]) -> Tensor:

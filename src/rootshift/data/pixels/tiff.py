@@ -1,6 +1,7 @@
 """Scientific TIFF: deep, signed or float values, many bands, and stacks."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -25,6 +26,7 @@ def read_tiff(stream: BinaryIO, *, has_chosen_bands: bool) -> Raster | None:
         stack = dict(zip(series.axes, series.shape[: series.ndim - page.ndim], strict=False))
         if series.axes == "QYX" and series.shape[2] <= min(_MOST_BANDS, series.shape[0] - 1):
             check_size(series.shape[1], series.shape[0], series.shape[2])
+            _check_whole(series, range(len(series.pages)))
             return Raster(series.asarray())
         has_alpha = bool(page.extrasamples and page.extrasamples[-1])
         colours = page.samplesperpixel - has_alpha
@@ -39,6 +41,7 @@ def read_tiff(stream: BinaryIO, *, has_chosen_bands: bool) -> Raster | None:
         keys = np.arange(math.prod(stack.values())).reshape([*stack.values()])
         keys = keys[tuple(slice(None) if axis == band_axis else 0 for axis in stack)].ravel()
         check_size(page.imagewidth, page.imagelength, len(keys) * page.samplesperpixel)
+        _check_whole(series, keys.tolist())
         planes = [_bands_last(tiff.asarray(key=key, series=0), page) for key in keys.tolist()]
         others = sum(len(other.pages) for other in tiff.series[1:] if not other.keyframe.is_reduced)
         is_packed = page.bitspersample % 8 and page.dtype.kind == "u"
@@ -51,6 +54,14 @@ def read_tiff(stream: BinaryIO, *, has_chosen_bands: bool) -> Raster | None:
             orientation=int(page.tags.valueof(_ORIENTATION, 1)),
             pages=math.prod(stack.values()) // len(keys) + others,
         )
+
+
+def _check_whole(series: Any, keys: Iterable[int]) -> None:
+    """tifffile would fill in what is missing."""
+    size = series.parent.filehandle.size
+    for page in (series.pages[key] for key in keys):
+        if page is None or max(np.add(page.dataoffsets, page.databytecounts)) > size:
+            raise ValueError("it is cut short")
 
 
 def _bands_last(values: Any, page: Any) -> Any:
