@@ -17,6 +17,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from rootshift.cache import cache_key
 from rootshift.data.preprocessing import Preprocessing
+from rootshift.encoders.quantisation import CALIBRATED_SIZE, quantise
 from rootshift.encoders.runtime import Runtime
 from rootshift.encoders.stages import cut_into_stages, has_weights, pooling_shortcut
 from rootshift.errors import RootshiftError
@@ -211,6 +212,10 @@ class Encoder(Extractor):
     def speed_up(self, runtime: Runtime) -> None:
         # Nothing is known about what precision or layout a user's module tolerates.
         if self.is_own_module or self.dtype != torch.float32:
+            return
+        is_calibrated = self.has_patch_tokens and self.preprocessing.size == CALIBRATED_SIZE
+        if runtime.quantises and is_calibrated and quantise(self.network, runtime.dtype):
+            self._cut()
             return
         if type(self.network) is ResNet:
             _fold_batch_norm(self.network)

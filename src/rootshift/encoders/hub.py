@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from rootshift.errors import RootshiftError
@@ -13,6 +13,8 @@ from rootshift.isolation import quiet
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 WEIGHTS_FILE = "model.safetensors"
+# Some set this to years, to mean no limit. The hub's client overflows on more than 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 60 * 60)
 
 
 def hub_file(repository: str, name: str) -> str:

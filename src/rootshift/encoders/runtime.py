@@ -1,18 +1,22 @@
 """Where networks run, and at what precision."""
 
+import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import torch
 
-from rootshift.errors import RootshiftError
+from rootshift.errors import RootshiftError, check_choice
+
+Precision = Literal["int8", "bfloat16", "float32"]
 
 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
     dtype: torch.dtype = torch.float32
+    quantises: bool = False  # A backbone that has been calibrated runs in int8.
 
     @classmethod
     def choose(cls, device: str = "auto") -> Self:
@@ -25,7 +29,11 @@ class Runtime:
         except (RuntimeError, AssertionError, ImportError) as error:
             reason = str(error).splitlines()[0]
             raise RootshiftError(f"device {device!r} cannot be used: {reason}") from error
-        return cls(chosen, torch.bfloat16 if _has_fast_bfloat16(chosen) else torch.float32)
+        lowest = lowest_precision()
+        is_halved = lowest != "float32" and _has_fast_bfloat16(chosen)
+        is_x86 = chosen.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
+        quantises = lowest == "int8" and is_x86 and torch.backends.mkldnn.is_available()
+        return cls(chosen, torch.bfloat16 if is_halved else torch.float32, quantises)
 
     @property
     def is_thread_safe(self) -> bool:
@@ -41,6 +49,13 @@ class Runtime:
         # Inside a caller's own autocast, cached casts of the weights would outlive each step.
         is_enabled = self.dtype == torch.bfloat16
         return torch.autocast(self.device.type, torch.bfloat16, is_enabled, cache_enabled=False)
+
+
+def lowest_precision() -> str:
+    """What the user allows. A device that is no faster at it uses a higher one."""
+    precision = os.environ.get("ROOTSHIFT_PRECISION") or "int8"
+    check_choice("ROOTSHIFT_PRECISION", precision, Precision)
+    return precision
 
 
 def _has_fast_bfloat16(device: torch.device) -> bool:

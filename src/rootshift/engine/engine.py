@@ -62,7 +62,7 @@ class Engine:
             return given_features(collection)
         cache = None
         if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE and not extractor.stays_local:
-            cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime.dtype)
+            cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime)
         on_ray = partial(BatchRunner, extractor, self.runtime)
         compute = partial(self.map, on_ray if self.ray else partial(self.runner, extractor))
         if extractor.stays_local:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from rootshift.cache import Cache, cache_key
 from rootshift.encoders.encoder import Extractor
+from rootshift.encoders.runtime import Runtime
 
 
 class FeatureCache:
@@ -19,11 +19,12 @@ class FeatureCache:
         cache: Cache,
         extractor: Extractor,
         fingerprint: Callable[[Extractor], str],
-        dtype: torch.dtype,
+        runtime: Runtime,
     ) -> None:
         parts, self._cuts = extractor.split()
         self._cache = cache
-        self._identities = [cache_key(fingerprint(part), dtype) for part in parts]
+        precision = runtime.dtype, runtime.quantises
+        self._identities = [cache_key(fingerprint(part), precision) for part in parts]
 
     def get(self, digest: str) -> NDArray[Any] | None:
         found = []

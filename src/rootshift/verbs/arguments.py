@@ -15,6 +15,7 @@ from rootshift.cache import Cache
 from rootshift.data.collection import Collection
 from rootshift.encoders.backbones import BackboneLike
 from rootshift.encoders.encoder import Encoder
+from rootshift.encoders.runtime import lowest_precision
 from rootshift.engine.engine import Engine, file_state
 from rootshift.errors import RootshiftError
 from rootshift.outputs import MANIFEST, staged_file, staged_folder
@@ -27,14 +28,15 @@ def engine_for(engine: Engine | None, device: str, ray: str | None = None) -> En
     """The caller's engine, or else the one that all calls with these settings share."""
     if engine is None:
         cache = Cache()
-        return _shared_engine(device, ray, cache.folder.absolute(), cache.limit_bytes)
+        settings = cache.folder.absolute(), cache.limit_bytes, lowest_precision()
+        return _shared_engine(device, ray, *settings)
     if device != defaults.DEVICE or ray:
         raise RootshiftError("give device and ray to the Engine, and not beside it")
     return engine
 
 
 @lru_cache(maxsize=2)
-def _shared_engine(device: str, ray: str | None, *cache_settings: object) -> Engine:
+def _shared_engine(device: str, ray: str | None, *settings: object) -> Engine:
     return Engine(device, ray=ray)
 
 

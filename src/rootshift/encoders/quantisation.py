@@ -1,0 +1,153 @@
+"""The default backbone in 8-bit integers, which an x86 processor multiplies twice as fast.
+
+The ranges of the activations are fixed and ship with the package, so an item's features depend on
+nothing but the item. The class token stays in floating point: it holds the outliers, it is what
+the features are read from, and it is only one token of 257.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+CALIBRATED_SIZE = 224
+CALIBRATION_FILE = "dinov2-small.ranges"
+LEVELS = 255
+_ROWS = 8
+
+
+class Ranges(NamedTuple):
+    """Of each input channel of a linear layer. Level `n` stands for `low + n * step`."""
+
+    low: Tensor
+    step: Tensor
+    mean: Tensor
+
+
+class Int8Linear:
+    def __init__(self, linear: nn.Linear, ranges: Ranges, gain: Tensor | None = None) -> None:
+        """`gain` multiplies each output."""
+        weight, bias = linear.weight, linear.bias
+        if gain is not None:
+            weight, bias = gain[:, None] * weight, gain * bias
+        stepped = weight * ranges.step
+        # Without VNNI, neighbouring products are summed in 16 bits. This keeps them from overflow.
+        pairs = stepped.unflatten(1, (-1, 2))
+        reach = torch.maximum(pairs.abs().amax(dim=2), pairs.sum(dim=2).abs())
+        self._scales = reach.amax(dim=1).clamp(min=1e-20) / 127
+        integers = (stepped / self._scales[:, None]).round()
+        # The mean input gets the exact output, whatever the rounding.
+        mean_level = (ranges.mean - ranges.low) / ranges.step
+        self._bias = bias + weight @ ranges.mean - self._scales * (integers @ mean_level)
+        self._packed = torch.ops.onednn.qlinear_prepack(integers.to(torch.int8), None)
+        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        self._per_step, self._offset = 1 / ranges.step, 0.5 - ranges.low / ranges.step
+        self._ranges = ranges
+
+    def __call__(self, levels: Tensor) -> Tensor:
+        return self._run(levels, 1.0, 0, torch.float32, "none", [], "")
+
+    def levels(self, inputs: Tensor) -> Tensor:
+        return torch.addcmul(self._offset, inputs, self._per_step).clamp_(0, LEVELS).to(torch.uint8)
+
+    def gelu_levels(self, levels: Tensor, following: "Int8Linear") -> Tensor:
+        """The input of the `following` layer, whose channels must all have one range."""
+        low, step, _ = (float(values[0]) for values in following._ranges)
+        return self._run(levels, step, round(-low / step), torch.uint8, "gelu", [], "none")
+
+    def _run(self, levels: Tensor, *output: object) -> Tensor:
+        weights = self._packed, self._scales, self._zeros, self._bias
+        return torch.ops.onednn.qlinear_pointwise(levels, 1.0, 0, *weights, *output)
+
+
+class Int8Block(nn.Module):
+    """One of timm's transformer blocks, for inference."""
+
+    def __init__(self, block: Any, ranges: Callable[[str], Ranges], dtype: torch.dtype) -> None:
+        """`dtype` is that of the attention."""
+        super().__init__()
+        self.block, self._dtype = block, dtype
+        self._qkv = Int8Linear(block.attn.qkv, ranges("attn.qkv"))
+        self._proj = Int8Linear(block.attn.proj, ranges("attn.proj"), block.ls1.gamma)
+        self._fc1 = Int8Linear(block.mlp.fc1, ranges("mlp.fc1"))
+        self._fc2 = Int8Linear(block.mlp.fc2, ranges("mlp.fc2"), block.ls2.gamma)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block = self.block
+        normed = block.norm1(tokens)
+        qkv = self._qkv(self._qkv.levels(normed))
+        qkv[:, 0] = _in_equal_batches(block.attn.qkv, normed[:, 0])
+        attended = self._attend(qkv)
+        first = tokens[:, 0] + block.ls1(_in_equal_batches(block.attn.proj, attended[:, 0].float()))
+        tokens = self._proj(self._proj.levels(attended)).add_(tokens)
+        hidden = self._fc1.gelu_levels(self._fc1.levels(block.norm2(tokens)), self._fc2)
+        tokens += self._fc2(hidden)
+        tokens[:, 0] = first + block.ls2(_in_equal_batches(block.mlp, block.norm2(first)))
+        return tokens
+
+    def _attend(self, qkv: Tensor) -> Tensor:
+        attention = self.block.attn
+        by_head = qkv.to(self._dtype).unflatten(2, (3, attention.num_heads, -1))
+        query, key, value = by_head.permute(2, 0, 3, 1, 4)
+        if self._dtype == torch.float32:
+            attended = F.scaled_dot_product_attention(query, key, value)
+        else:  # In bfloat16, two plain products take half the time of the fused kernel.
+            attended = ((query * attention.scale) @ key.mT).softmax(dim=-1) @ value
+        return attended.transpose(1, 2).flatten(2)
+
+
+class _PatchProjection(nn.Module):
+    """A convolution takes another route for one image than for two. This product does not."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self._side = convolution.kernel_size[0]
+        self.weight = nn.Parameter(convolution.weight.movedim(1, -1).flatten(1), False)
+        self.bias = convolution.bias
+
+    def forward(self, images: Tensor) -> Tensor:
+        grid = images.movedim(1, -1).unflatten(2, (-1, self._side)).unflatten(1, (-1, self._side))
+        patches = grid.transpose(2, 3).flatten(3)
+        return torch.stack([F.linear(one, self.weight, self.bias) for one in patches]).movedim(
+            -1, 1
+        )
+
+
+def quantise(network: Any, dtype: torch.dtype) -> bool:
+    """Replace all blocks but the last, if they are those that were calibrated."""
+    saved, blocks = _calibration(), network.blocks[:-1]
+    expected = saved["signature"]
+    found = signature(blocks)
+    if found.shape != expected.shape or not torch.allclose(found, expected, rtol=2e-3, atol=1e-6):
+        return False
+    for number, block in enumerate(blocks):
+
+        def ranges(layer: str, number: int = number) -> Ranges:
+            return Ranges(*saved[f"{number}.{layer}"])
+
+        network.blocks[number] = Int8Block(block, ranges, dtype)
+    network.patch_embed.proj = _PatchProjection(network.patch_embed.proj)
+    return True
+
+
+def signature(blocks: nn.Module) -> Tensor:
+    """Tells one set of weights from another, and survives saving them in half precision."""
+    return torch.tensor([float(weights.norm()) for weights in blocks.parameters()])
+
+
+@cache
+def _calibration() -> dict[str, Tensor]:
+    return safetensors.torch.load(
+        files("rootshift.encoders").joinpath(CALIBRATION_FILE).read_bytes()
+    )
+
+
+def _in_equal_batches(layer: nn.Module, rows: Tensor) -> Tensor:
+    """The last bits of a product depend on its shape, and rounding to levels would magnify them."""
+    padded = F.pad(rows, (0, 0, 0, -len(rows) % _ROWS))
+    return torch.cat([layer(batch) for batch in padded.split(_ROWS)])[: len(rows)]
