@@ -1,5 +1,5 @@
 """`python -m rootshift`."""
 
-from rootshift.cli import main
+from rootshift.cli import program
 
-main()
+program()

@@ -10,6 +10,7 @@ import pytest
 SCRIPT = """
 import json, os, signal, sys, tempfile
 from pathlib import Path
+from unittest import mock
 import numpy as np, psutil, torch, trimesh
 import rootshift
 
@@ -37,6 +38,9 @@ network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
 mine = rootshift.Classifier(network, size=16, mean=0.5, std=0.25, classes=["blue", "green", "red"])
 teacher = rootshift.adapt(photos, photos, backbone=rootshift.Backbone(Fragile(), size=16)).model
 options = {"classifier": mine, "teacher": teacher, "learning_rate": 0.05, "steps": 60, "workers": 2}
+local = rootshift.predict(teacher, photos)
+with mock.patch("rootshift.engine.extraction._not_cached", side_effect=AssertionError):
+    same &= rootshift.predict(teacher, photos, ray="local") == local
 repaired = rootshift.repair(None, photos, ray="local", **options)
 learned = rootshift.evaluate(repaired.classifier, photos).accuracy
 family = psutil.Process().children(recursive=True) + [psutil.Process()]

@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from scipy import stats
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from rootshift.aliases import Integers, Pixels
 from rootshift.classifier.image_classifier import ImageClassifier, class_indices, run_model
@@ -109,7 +108,9 @@ def _check_order(name: str, classes: Sequence[str], answers: Integers, labels: I
     known = answers >= 0
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (answers[known], labels[known]), 1)
-    renamed = linear_sum_assignment(counts + 0.5 * np.eye(len(classes)), maximize=True)[1]
+    renamed = scipy.optimize.linear_sum_assignment(
+        counts + 0.5 * np.eye(len(classes)), maximize=True
+    )[1]
     moved = np.flatnonzero(renamed != np.arange(len(classes)))
     gained, lost = counts[moved, renamed[moved]].sum(), counts[moved, moved].sum()
     # A weak model also has classes that it mixes up, but it does not swap them cleanly.
@@ -117,7 +118,7 @@ def _check_order(name: str, classes: Sequence[str], answers: Integers, labels: I
     if (
         is_clean
         and gained > 2 * len(moved)
-        and stats.binom.cdf(lost, gained + lost, 0.5) < _MISORDER_P
+        and scipy.stats.binom.cdf(lost, gained + lost, 0.5) < _MISORDER_P
     ):
         swaps = [f"{classes[index]} for {classes[renamed[index]]}" for index in moved.tolist()]
         raise RootshiftError(f"{name}: answers {listed(swaps)}; {_HOW_TO_ORDER}")

@@ -10,9 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import timm
 import torch
-import torchvision
 from torch import nn
 
 from rootshift.data.classes import listed
@@ -73,6 +71,9 @@ def _builders(architecture: str | Builder, size: int | None) -> list[Builder]:
     if ":" in architecture:
         return [partial(_call_users, _imported(architecture))]
     builders: list[Builder] = []
+    import timm  # Both are slow to import, and only a checkpoint needs them.
+    import torchvision
+
     if timm.is_model(name := architecture.partition(".")[0]):
         is_sized = size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
         options: dict[str, Any] = {"img_size": size} if is_sized else {}

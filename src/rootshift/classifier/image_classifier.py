@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from rootshift.aliases import Flags, Floats, Integers, Pixels
 from rootshift.classifier.user_model import (
@@ -80,7 +80,9 @@ class ImageClassifier:
         elif not np.isfinite(scores := output.astype(float)).any(axis=1).all():
             raise RootshiftError(f"{self.name}: gives scores that are not finite")
         else:
-            own = np.where(are_probabilities(scores)[:, None], scores, softmax(scores, axis=1))
+            own = np.where(
+                are_probabilities(scores)[:, None], scores, scipy.special.softmax(scores, axis=1)
+            )
         known_as = match_classes([*filter(None, names)], classes).known_as
         indices = {name: index for index, name in enumerate(classes)}
         found = np.zeros((len(classes) + 1, len(own)), np.float32)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from rootshift import defaults
@@ -19,6 +18,7 @@ from rootshift.classifier.checkpoints import Checkpoint, open_checkpoint
 from rootshift.classifier.description import Classifier
 from rootshift.data.classes import listed, match_classes, usual_orders
 from rootshift.data.tabular.text_tables import decoded_text
+from rootshift.defaults import IMAGENET_MEAN, IMAGENET_STD
 from rootshift.encoders.weights import is_checkpoint, read_metadata
 from rootshift.errors import RootshiftError, import_extra
 
@@ -38,7 +38,7 @@ class Normalisation(NamedTuple):
 
 
 USUAL_NORMALISATIONS = {
-    Normalisation(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD): "ImageNet's mean and deviation",
+    Normalisation(IMAGENET_MEAN, IMAGENET_STD): "ImageNet's mean and deviation",
     Normalisation((0.0,) * 3, (1.0,) * 3): "pixels in 0..1",
     Normalisation((0.5,) * 3, (0.5,) * 3): "pixels in -1..1",
     Normalisation((0.0,) * 3, (1 / 255,) * 3): "pixels in 0..255",

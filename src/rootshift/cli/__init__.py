@@ -1,5 +1,6 @@
 """The `rootshift` command: parse, call the library, print. Nothing here imports torch."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -20,6 +21,7 @@ from rootshift.cli.printing import warn
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -60,6 +62,16 @@ def _root(
     ] = False,
 ) -> None:
     """Explain, adapt to and search across visual domain shift."""
+
+
+def program() -> None:
+    """`main`, in a process that is ours alone."""
+    # Imports make a million lasting objects. Walking them again and again takes a second.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    finally:
+        gc.freeze()  # Or the interpreter walks them all once more as it ends.
 
 
 def main() -> None:

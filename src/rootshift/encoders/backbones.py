@@ -7,13 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import timm
-import torchvision
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from rootshift import defaults
 from rootshift.data.preprocessing import Preprocessing
+from rootshift.encoders.dinov2 import DINOV2_SMALL, PATCH, Dinov2
 from rootshift.encoders.encoder import OWN_MODULE, Encoder, EncoderSpec
 from rootshift.encoders.hub import HUB_PREFIXES, WEIGHTS_FILE, fetching, hub_config, hub_file
 from rootshift.encoders.weights import State, read_tensors, with_weights
@@ -21,7 +19,7 @@ from rootshift.errors import RootshiftError
 from rootshift.isolation import seeded
 
 SHORT_NAMES = {
-    "dinov2-small": "vit_small_patch14_dinov2.lvd142m",
+    "dinov2-small": DINOV2_SMALL,
     "dinov2-base": "vit_base_patch14_dinov2.lvd142m",
     "resnet18": "resnet18.a1_in1k",
     "resnet50": "resnet50.tv_in1k",
@@ -84,7 +82,7 @@ def build_encoder(
             repository = architecture.partition(":")[2]
             architecture, published = hub_config(repository)
             tagged = f"{architecture}.{published.get('tag')}"
-            architecture = tagged if timm.is_model_pretrained(tagged) else architecture
+            architecture = tagged if _timm().is_model_pretrained(tagged) else architecture
             weights = weights or hub_file(repository, WEIGHTS_FILE)
         with seeded(seed):
             network = _pretrained(architecture, size, weights)
@@ -92,36 +90,44 @@ def build_encoder(
     spec = EncoderSpec(
         architecture,
         Preprocessing(size),
-        mean=tuple(backbone.mean or config.get("mean", IMAGENET_DEFAULT_MEAN)),
-        std=tuple(backbone.std or config.get("std", IMAGENET_DEFAULT_STD)),
+        mean=tuple(backbone.mean or config.get("mean", defaults.IMAGENET_MEAN)),
+        std=tuple(backbone.std or config.get("std", defaults.IMAGENET_STD)),
         appends_maximum=for_shapes,
     )
     return Encoder(spec, network)
 
 
 def untrained_network(architecture: str, size: int) -> nn.Module:
-    """The architecture with random weights, ending in its last hidden features."""
+    """The architecture without its weights, ending in its last hidden features."""
+    if architecture == DINOV2_SMALL:
+        return Dinov2(size)
     if architecture == LENET:
         return _lenet(size)
     if architecture == SMALL_NETWORK:
         return _small_network()
     if architecture == ALEXNET:
-        return _without_classifier(torchvision.models.alexnet())
+        return _without_classifier(_alexnet())
     return _timm_network(architecture, size)
 
 
 def _pretrained(architecture: str, size: int, weights: str | Path | None) -> nn.Module:
     if weights is not None and architecture == ALEXNET:
-        build = partial(_filled, torchvision.models.alexnet)
+        build = partial(_filled, _alexnet)
         return _without_classifier(with_weights(weights, build, unused=(_ALEXNET_CLASSIFIER,)))
     if architecture == ALEXNET:
-        fetch = partial(torchvision.models.alexnet, weights="DEFAULT", progress=False)
+        fetch = partial(_alexnet, weights="DEFAULT", progress=False)
         return _without_classifier(fetching(ALEXNET, fetch))
     if architecture in (LENET, SMALL_NETWORK):
         make = partial(untrained_network, architecture, size)
         return with_weights(weights, partial(_filled, make)) if weights else make()
     if weights is not None:
         return with_weights(weights, partial(_timm_network, architecture, size))
+    if architecture == DINOV2_SMALL:
+        if size < PATCH:
+            raise RootshiftError(f"the backbone cannot take {size} px images")
+        network = Dinov2(size)
+        network.load_published(read_tensors(hub_file(f"timm/{architecture}", WEIGHTS_FILE)))
+        return network
     # The architecture's own weights need no check, which would take a second network.
     return _timm_network(architecture, size, read_tensors(_hub_weights(architecture)))
 
@@ -156,6 +162,18 @@ def _small_network() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
+def _timm() -> Any:
+    import timm  # Slow to import, as is torchvision. The default backbone needs neither.
+
+    return timm
+
+
+def _alexnet(**options: Any) -> nn.Module:
+    import torchvision
+
+    return torchvision.models.alexnet(**options)
+
+
 def _without_classifier(alexnet: Any) -> nn.Module:
     return nn.Sequential(*alexnet.features, alexnet.avgpool, nn.Flatten(), *alexnet.classifier[:-1])
 
@@ -168,12 +186,13 @@ def _timm_network(architecture: str, size: int, state: State | None = None) -> n
     if state:
         overlay = {"state_dict": state, "custom_load": False}
         options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
-    network: Any = timm.create_model(architecture, num_classes=0, **options)
+    network: Any = _timm().create_model(architecture, num_classes=0, **options)
     network.pretrained_cfg.pop("state_dict", None)  # Or every copy would carry the weights twice.
     return network
 
 
 def _timm_config(architecture: str) -> Any:
+    timm = _timm()
     try:
         config = timm.get_pretrained_cfg(architecture) if timm.is_model(architecture) else None
     except RuntimeError:  # A known architecture with an unknown tag.

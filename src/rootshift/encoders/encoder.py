@@ -9,9 +9,6 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import torch
-from timm.layers.attention import Attention
-from timm.models.resnet import ResNet
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -19,7 +16,13 @@ from rootshift.cache import cache_key
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.quantisation import CALIBRATED_SIZE, quantise
 from rootshift.encoders.runtime import Runtime
-from rootshift.encoders.stages import cut_into_stages, has_weights, pooling_shortcut
+from rootshift.encoders.stages import (
+    cut_into_stages,
+    has_weights,
+    is_timms,
+    is_transformer,
+    pooling_shortcut,
+)
 from rootshift.errors import RootshiftError
 
 OWN_MODULE = "module"
@@ -125,7 +128,7 @@ class Encoder(Extractor):
 
     @property
     def has_patch_tokens(self) -> bool:
-        return type(self.network) is VisionTransformer and len(self.stages) > 1
+        return is_transformer(self.network) and len(self.stages) > 1
 
     @property
     def has_batch_norm(self) -> bool:
@@ -217,7 +220,7 @@ class Encoder(Extractor):
         if runtime.quantises and is_calibrated and quantise(self.network, runtime.dtype):
             self._cut()
             return
-        if type(self.network) is ResNet:
+        if is_timms(self.network, "ResNet"):
             _fold_batch_norm(self.network)
             self._cut()
         self.choose_attention(runtime)
@@ -229,8 +232,8 @@ class Encoder(Extractor):
         if not self.is_own_module:
             is_fused = not (runtime.is_cpu and runtime.dtype == torch.bfloat16)
             for module in self.network.modules():
-                if type(module) is Attention:
-                    module.fused_attn = is_fused  # type: ignore[misc]
+                if self.has_patch_tokens and hasattr(module, "fused_attn"):
+                    module.fused_attn = is_fused  # type: ignore[assignment]
 
     def _cut(self) -> None:
         # Plain lists, so that saved weights keep the network's own names.

@@ -15,6 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rootshift.encoders.dinov2 import attend
+
 CALIBRATED_SIZE = 224
 CALIBRATION_FILE = "dinov2-small.ranges"
 LEVELS = 255
@@ -37,10 +39,10 @@ class Int8Linear:
             weight, bias = gain[:, None] * weight, gain * bias
         stepped = weight * ranges.step
         # Without VNNI, neighbouring products are summed in 16 bits. This keeps them from overflow.
-        pairs = stepped.unflatten(1, (-1, 2))
-        reach = torch.maximum(pairs.abs().amax(dim=2), pairs.sum(dim=2).abs())
-        self._scales = reach.amax(dim=1).clamp(min=1e-20) / 127
-        integers = (stepped / self._scales[:, None]).round()
+        pairs = stepped[:, ::2] + stepped[:, 1::2]
+        reach = torch.maximum(stepped.abs().amax(dim=1), pairs.abs_().amax(dim=1))
+        self._scales = reach.clamp(min=1e-20) / 127
+        integers = stepped.div_(self._scales[:, None]).round_()
         # The mean input gets the exact output, whatever the rounding.
         mean_level = (ranges.mean - ranges.low) / ranges.step
         self._bias = bias + weight @ ranges.mean - self._scales * (integers @ mean_level)
@@ -66,7 +68,7 @@ class Int8Linear:
 
 
 class Int8Block(nn.Module):
-    """One of timm's transformer blocks, for inference."""
+    """One of the transformer's blocks, for inference."""
 
     def __init__(self, block: Any, ranges: Callable[[str], Ranges], dtype: torch.dtype) -> None:
         """`dtype` is that of the attention."""
@@ -82,23 +84,13 @@ class Int8Block(nn.Module):
         normed = block.norm1(tokens)
         qkv = self._qkv(self._qkv.levels(normed))
         qkv[:, 0] = _in_equal_batches(block.attn.qkv, normed[:, 0])
-        attended = self._attend(qkv)
+        attended = attend(qkv.to(self._dtype), is_fused=self._dtype == torch.float32)
         first = tokens[:, 0] + block.ls1(_in_equal_batches(block.attn.proj, attended[:, 0].float()))
         tokens = self._proj(self._proj.levels(attended)).add_(tokens)
         hidden = self._fc1.gelu_levels(self._fc1.levels(block.norm2(tokens)), self._fc2)
         tokens += self._fc2(hidden)
         tokens[:, 0] = first + block.ls2(_in_equal_batches(block.mlp, block.norm2(first)))
         return tokens
-
-    def _attend(self, qkv: Tensor) -> Tensor:
-        attention = self.block.attn
-        by_head = qkv.to(self._dtype).unflatten(2, (3, attention.num_heads, -1))
-        query, key, value = by_head.permute(2, 0, 3, 1, 4)
-        if self._dtype == torch.float32:
-            attended = F.scaled_dot_product_attention(query, key, value)
-        else:  # In bfloat16, two plain products take half the time of the fused kernel.
-            attended = ((query * attention.scale) @ key.mT).softmax(dim=-1) @ value
-        return attended.transpose(1, 2).flatten(2)
 
 
 class _PatchProjection(nn.Module):

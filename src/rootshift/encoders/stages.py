@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
+from rootshift.encoders.dinov2 import Dinov2
 from rootshift.errors import RootshiftError
 
 _PROBE_TOKENS = 16
@@ -19,8 +19,10 @@ _PROBE_TOKENS = 16
 @torch.no_grad()
 def cut_into_stages(network: nn.Module, size: int) -> list[nn.Module]:
     """Stages that share the network's modules. One that cannot be cut is a single stage."""
+    if isinstance(network, Dinov2):
+        return _cut(network)
     probe, tried = _probe(2, 3, size, size), network
-    if type(network) is VisionTransformer:
+    if is_transformer(network):
         # The blocks are a plain chain and nearly all of the work, so the trial leaves them out.
         tried = copy.deepcopy(network, {id(network.blocks): nn.Sequential()})
     try:
@@ -38,13 +40,25 @@ def pooling_shortcut(stages: list[nn.Module]) -> list[nn.Module]:
     if not isinstance(stages[0], _Tokens):
         return stages
     *early, last_block, norm, pool = stages
+    shortened = [*early, _ClassToken(last_block), norm, pool]
+    if isinstance(stages[0].networks[0], Dinov2):
+        return shortened
     # Weights that are yet to be loaded can leave a block so faint that any shortcut would pass.
     tried = copy.deepcopy(last_block)
     for parameter in tried.parameters():
         parameter.copy_((_probe(*parameter.shape) - 0.5) / 2)
     tokens = _probe(2, _PROBE_TOKENS, stages[0].width)
     is_same = _reproduces([_ClassToken(tried), norm, pool], tokens, pool(norm(tried(tokens))))
-    return [*early, _ClassToken(last_block), norm, pool] if is_same else stages
+    return shortened if is_same else stages
+
+
+def is_timms(module: nn.Module, name: str) -> bool:
+    """Whether it is just that class of timm's, which is slow to import."""
+    return type(module).__name__ == name and type(module).__module__.startswith("timm.")
+
+
+def is_transformer(network: nn.Module) -> bool:
+    return isinstance(network, Dinov2) or is_timms(network, "VisionTransformer")
 
 
 def has_weights(module: nn.Module) -> bool:
@@ -57,7 +71,7 @@ def _probe(*shape: int) -> Tensor:
 
 
 def _cut(network: Any) -> list[nn.Module]:
-    if type(network) is VisionTransformer:
+    if is_transformer(network):
         return [_Tokens(network), *network.blocks, network.norm, _TokenPool(network)]
     stages: list[list[nn.Module]] = []
     for layer in _layers(network):
@@ -96,17 +110,17 @@ def _reproduces(stages: list[nn.Module], probe: Tensor, expected: Tensor) -> boo
 class _Tokens(nn.Module):
     """A vision transformer up to its first block."""
 
-    def __init__(self, network: VisionTransformer) -> None:
+    def __init__(self, network: Any) -> None:
         super().__init__()
         self.patch_embed = network.patch_embed
         self.norm = network.norm_pre
         self.width = network.embed_dim
-        self._network = (network,)  # In a tuple, so that its blocks are not counted as ours.
+        self.networks = (network,)  # In a tuple, so that its blocks are not counted as ours.
 
     def forward(self, images: Tensor) -> Tensor:
         # timm has no public step for the position embedding. Should this one change, the trial
         # in `cut_into_stages` fails, and the network runs as a single stage.
-        return self.norm(self._network[0]._pos_embed(self.patch_embed(images)))
+        return self.norm(self.networks[0]._pos_embed(self.patch_embed(images)))
 
 
 class _ClassToken(nn.Module):
@@ -136,7 +150,7 @@ class _ClassToken(nn.Module):
 class _TokenPool(nn.Module):
     """A vision transformer after its last norm."""
 
-    def __init__(self, network: VisionTransformer) -> None:
+    def __init__(self, network: Any) -> None:
         super().__init__()
         self._network = (network,)
 

@@ -1,7 +1,7 @@
 """The device, the cache and the warm networks, behind one small interface."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -15,18 +15,20 @@ from rootshift import defaults
 from rootshift.aliases import Floats, Pixels
 from rootshift.cache import Cache
 from rootshift.data.collection import Collection
+from rootshift.data.items import Item
 from rootshift.encoders.backbones import BackboneLike, as_backbone, build_encoder
 from rootshift.encoders.encoder import Encoder, Extractor
 from rootshift.encoders.runtime import Runtime
-from rootshift.engine.batch_runner import BatchRunner, batch_size
+from rootshift.engine.batch_runner import BatchRunner, Outcome, batch_size
 from rootshift.engine.domain import Domain
-from rootshift.engine.extraction import extract, given_features
+from rootshift.engine.extraction import Extraction, Summary, extract, given_features
 from rootshift.engine.feature_cache import FeatureCache
 from rootshift.engine.ray_cluster import map_on_ray
 from rootshift.engine.threads import map_on_threads
 from rootshift.errors import RootshiftError
 
 _MOST_KEPT = 6
+_BATCHES_A_TASK = 2
 # For smaller images the network is quicker than a file in the cache.
 _SMALLEST_CACHED_SIZE = 33
 
@@ -60,16 +62,28 @@ class Engine:
         """Run `extractor` on each item that the cache lacks. None takes feature arrays."""
         if extractor is None or collection.holds_features:
             return given_features(collection)
-        cache = None
-        if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE and not extractor.stays_local:
-            cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime)
-        on_ray = partial(BatchRunner, extractor, self.runtime)
-        compute = partial(self.map, on_ray if self.ray else partial(self.runner, extractor))
-        if extractor.stays_local:
-            compute = partial(self._map_here, BatchRunner(extractor, self.runtime))
-        domain = extract(collection, compute, batch_size(extractor, self.runtime), cache)
-        self.cache.keep_to_limit()
-        return domain
+        return self._extract(collection.items, f"Reading {collection.name}", extractor).of(
+            collection
+        )
+
+    def summarise(
+        self, collection: Collection, extractor: Extractor | None, summary: Summary
+    ) -> tuple[Collection, Tensor]:
+        """The items that could be read, and the summary of each one's features, which are dropped.
+
+        On Ray, the workers also do the hashing and keep the cache.
+        """
+        title, items = f"Reading {collection.name}", collection.items
+        if extractor is None or collection.holds_features:
+            return collection, summary(given_features(collection).features)
+        if self.ray and not extractor.stays_local:
+            work = partial(_summariser, self.runtime, self.cache, extractor, summary)
+            size = _BATCHES_A_TASK * batch_size(extractor, self.runtime)
+            found = extract(items, title, partial(self.map, work), size, hashes=False)
+        else:
+            found = self._extract(items, title, extractor, summary)
+        domain = found.of(collection)
+        return domain.collection, domain.features
 
     def read_again(self, domain: Domain, extractor: Extractor) -> Tensor:
         """Other features of a domain's items, row for row."""
@@ -124,8 +138,35 @@ class Engine:
             self._runners[extractor] = BatchRunner(extractor, self.runtime)
         return self._runners[extractor]
 
+    def _extract(
+        self,
+        items: Sequence[Item],
+        title: str | None,
+        extractor: Extractor,
+        summary: Summary | None = None,
+    ) -> Extraction:
+        cache = None
+        if extractor.preprocessing.size >= _SMALLEST_CACHED_SIZE and not extractor.stays_local:
+            cache = FeatureCache(self.cache, extractor, self.fingerprint, self.runtime)
+        on_ray = partial(BatchRunner, extractor, self.runtime)
+        compute = partial(self.map, on_ray if self.ray else partial(self.runner, extractor))
+        if extractor.stays_local:
+            compute = partial(self._map_here, BatchRunner(extractor, self.runtime))
+        found = extract(items, title, compute, batch_size(extractor, self.runtime), cache, summary)
+        self.cache.keep_to_limit()
+        return found
+
     def _map_here(self, work: Callable[[Task], Made], tasks: Iterable[Task]) -> Iterator[Made]:
         return map_on_threads(work, tasks) if self.runtime.is_thread_safe else map(work, tasks)
+
+
+def _summariser(
+    runtime: Runtime, cache: Cache, extractor: Extractor, summary: Summary
+) -> Callable[[Sequence[Item]], list[Outcome]]:
+    """What a Ray worker does with its items, in an engine of its own."""
+    engine = Engine("cpu")
+    engine.runtime, engine.cache = runtime, cache
+    return lambda items: engine._extract(items, None, extractor, summary).outcomes()
 
 
 def file_state(file: Path) -> Hashable:

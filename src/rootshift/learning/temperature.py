@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from scipy.optimize import minimize_scalar
+import scipy
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -12,7 +12,7 @@ from rootshift.learning import TINY
 
 def fit_temperature(loss: Callable[[float], Tensor | float], low: float, high: float) -> float:
     """The temperature from `low` to `high` with the least `loss`."""
-    result = minimize_scalar(
+    result = scipy.optimize.minimize_scalar(
         lambda log: float(loss(math.exp(log))),
         bounds=(math.log(low), math.log(high)),
         method="bounded",

@@ -4,9 +4,9 @@ import base64
 import io
 from pathlib import Path
 
+import scipy
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
-from scipy.special import expit
 
 from rootshift import __version__
 from rootshift.aliases import Pixels
@@ -27,7 +27,7 @@ def _fixed(value: float, places: int = 2) -> str:
 
 
 def _chance(log_odds: float) -> str:
-    chance = expit(log_odds)
+    chance = scipy.special.expit(log_odds)
     return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
-from scipy import stats
 
 from rootshift.aliases import Flags, Floats
 
 FEWEST_FOR_A_FIGURE = 10
 _FEWEST_FOR_A_SLOPE = 20
 _LEAST_VARIANCE_LEFT = 0.7  # A small sample can overrate how well confidence foretells errors.
-_Z = float(stats.norm.ppf(0.975))
+_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)

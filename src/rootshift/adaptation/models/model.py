@@ -1,6 +1,6 @@
 """What every method returns, so that prediction, search, saving and export are written once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -87,25 +87,37 @@ class Model:
     def predict(self, collection: Collection, side: Side, engine: Engine) -> Predictions:
         if not self.classes:
             raise RootshiftError("a plain backbone has no classes; make a model with adapt")
-        domain = self.read(collection, side, engine)
-        return self.predictions(domain.collection, decide(self.head, domain.features, side))
+        collection, found = self._summarise(collection, side, engine, _decisions_in_columns)
+        return self.predictions(collection, Decisions(found[:, 0], found[:, 1].long(), found[:, 2]))
 
     def embed(
         self, collection: Collection, side: Side, engine: Engine
     ) -> tuple[Collection, Tensor]:
         """The items that could be read, and their search embedding."""
-        domain = self.read(collection, side, engine)
-        return domain.collection, embed(self.head, domain.features, side)
+        return self._summarise(collection, side, engine, embed)
 
     def read(self, collection: Collection, side: Side, engine: Engine) -> Domain:
-        (collection,) = with_scales(collection, kept=self.scales.get(side, NO_SCALE))
-        domain = engine.read(collection, self.extractor)
-        if domain.features.shape[1] != self.feature_width:
-            raise RootshiftError(
-                f"{collection.name}: has {domain.features.shape[1]} features an item, "
-                f"but the model takes {self.feature_width}"
-            )
+        domain = engine.read(self._scaled(collection, side), self.extractor)
+        _check_width(domain.features, self.feature_width, collection.name)
         return domain
+
+    def _summarise(
+        self,
+        collection: Collection,
+        side: Side,
+        engine: Engine,
+        answer: Callable[[Head, Tensor, Side], Tensor],
+    ) -> tuple[Collection, Tensor]:
+        head, width, name = self.head, self.feature_width, collection.name  # These go to Ray.
+
+        def summary(features: Tensor) -> Tensor:
+            _check_width(features, width, name)
+            return answer(head, features, side)
+
+        return engine.summarise(self._scaled(collection, side), self.extractor, summary)
+
+    def _scaled(self, collection: Collection, side: Side) -> Collection:
+        return with_scales(collection, kept=self.scales.get(side, NO_SCALE))[0]
 
     def predictions(self, collection: Collection, decisions: Decisions) -> Predictions:
         columns = (column.tolist() for column in decisions)
@@ -139,6 +151,17 @@ def decide(head: Head, features: Tensor, side: Side) -> Decisions:
 
 def embed(head: Head, features: Tensor, side: Side) -> Tensor:
     return torch.cat([answers.embedding for answers in _blocks(head, features, side)])
+
+
+def _decisions_in_columns(head: Head, features: Tensor, side: Side) -> Tensor:
+    return torch.column_stack(decide(head, features, side))
+
+
+def _check_width(features: Tensor, width: int, name: str) -> None:
+    if features.shape[1] != width:
+        raise RootshiftError(
+            f"{name}: has {features.shape[1]} features an item, but the model takes {width}"
+        )
 
 
 @torch.no_grad()

@@ -4,8 +4,8 @@ import math
 import warnings
 from typing import NamedTuple, Self
 
+import scipy
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -88,7 +88,9 @@ def _groups(points: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
     """The centres of k-means groups, and the typical distance of each one's items."""
     count = min(max(len(points) // _ITEMS_A_LANDMARK, 1), _MOST_LANDMARKS)
     with warnings.catch_warnings(action="ignore"):  # Of empty groups, which are dropped below.
-        found = kmeans2(points.numpy(), points[:count].numpy(), iter=5, minit="matrix")
+        found = scipy.cluster.vq.kmeans2(
+            points.numpy(), points[:count].numpy(), iter=5, minit="matrix"
+        )
     centres, groups = (torch.from_numpy(part) for part in found)
     centres = F.normalize(centres, dim=1) if scaling.angular else centres
     sizes = groups.bincount(minlength=count)

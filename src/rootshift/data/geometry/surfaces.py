@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from rootshift.aliases import Flags, Floats, Integers
 from rootshift.data.geometry.meshes import Shape
@@ -96,7 +96,9 @@ def _squares_for_points(points: Floats) -> tuple[Floats, Integers]:
     points, _ = _unique_rows(points)
     if len(points) == 1:
         raise UnreadableItem("its points all lie in one place")
-    distances, neighbours = KDTree(points).query(points, min(POINT_NEIGHBOURS, len(points)))
+    distances, neighbours = scipy.spatial.KDTree(points).query(
+        points, min(POINT_NEIGHBOURS, len(points))
+    )
     around = points[neighbours] - points[neighbours].mean(axis=1, keepdims=True)
     _, axes = np.linalg.eigh(around.mT @ around)  # [n, 3, 3]; the first column is the normal
 

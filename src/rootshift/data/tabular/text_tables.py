@@ -9,8 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from bs4 import UnicodeDammit
-
 from rootshift.data.collection import check_count
 from rootshift.data.files import suffix_of
 from rootshift.data.sources.file_items import ITEM_SUFFIXES
@@ -40,6 +38,8 @@ Record = tuple[int, Sequence[str]]  # A row's line number and its cells.
 
 def decoded_text(content: bytes) -> tuple[str, str]:
     """The text and its encoding: by its byte-order mark, or else the first of these that fits."""
+    from bs4 import UnicodeDammit  # Slow to import.
+
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "iso-8859-1"])
     text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
     return text, decoded.original_encoding or "utf-8"
