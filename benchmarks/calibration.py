@@ -15,9 +15,8 @@ from benchmarks import tasks
 from benchmarks.common import OFFICE_DOMAINS, argument_parser
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.backbones import build_encoder
-from rootshift.encoders.quantisation import CALIBRATION_FILE, LEVELS, signature
+from rootshift.encoders.quantisation import CALIBRATION_FILE, LAYERS, LEVELS, signature
 
-LAYERS = "attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2"
 A_SET = 12
 MARGIN = 1.15  # Other images reach further than these.
 LOWEST_GELU = -0.17
@@ -77,7 +76,7 @@ def calibrate(data):
     encoder = build_encoder("dinov2-small")
     blocks = encoder.network.blocks[:-1]
     saved = {"signature": signature(blocks)}
-    for number, block in enumerate(blocks):
+    for number, block in enumerate(blocks[1:], start=1):
         for name in LAYERS:
 
             def measure(layer, inputs, key=f"{number}.{name}"):

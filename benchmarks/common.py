@@ -75,7 +75,7 @@ def run_python(*arguments: object, cache: str | Path) -> tuple[float, int, str]:
     )
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in (0, int("monitor" in arguments)):  # 1 is an alarm.
         raise subprocess.CalledProcessError(status, process.args)
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - start, peak, output

@@ -34,7 +34,7 @@ FEATURE_CASES = (
 )
 LARGE_ORIGINALS = 20
 VERB_SIZES = (50, 1000, 10_000)
-PARTS = ("help", "features", "one-image", "training", "verbs")
+PARTS = ("start-up", "features", "one-image", "streaming", "training", "verbs")
 TIMED = """
 import sys, time
 from pathlib import Path
@@ -142,6 +142,41 @@ def one_image_row(args, scratch):
     return f"{1000 * call:.0f}", f"{1000 * forward:.0f}", f"{call / forward:.2f}"
 
 
+def start_up_rows(args, scratch):
+    """One new photo, with the default backbone. Each time is the shortest of five."""
+    source = write_photos(args.data / "office31" / "dslr", scratch / "few", 30)
+    model, index, cache = (scratch / name for name in ("small-model", "small-index", "cache"))
+    run_command("adapt", source, source, "--out", model, cache=cache)
+    run_command("index", source, "--out", index, "--model", model, cache=cache)
+    photos = iter(sorted(args.data.glob("office31/amazon/mug/*.jpg")))
+    commands = {
+        "`import torch`": lambda: run_python("-c", "import torch", cache=cache),
+        "`--help`": lambda: run_command("--help", cache=cache),
+        "`predict`": lambda: run_command(
+            "predict", model, next(photos), "--out", scratch / "one.csv", cache=cache
+        ),
+        "`search`": lambda: run_command("search", index, next(photos), cache=cache),
+    }
+    times = np.min([[run()[0] for run in commands.values()] for _ in range(5)], axis=0)
+    return ((n, f"{t:.2f}", f"{t / times[0]:.2f}") for n, t in zip(commands, times, strict=True))
+
+
+def streaming_rows(args, scratch):
+    """A wide backbone on tiny inputs, so that held features would show and the run is short."""
+    folders = [
+        write_photos(args.data / "office31" / "amazon", scratch / f"stream-{count}", count)
+        for count in (100, 10_000, 100_000)
+    ]
+    model, cache = scratch / "wide-model", scratch / "cache"
+    backbone = "--backbone", "lenet", "--size", 32, "--method", "none"
+    run_command("adapt", folders[0], folders[0], "--out", model, *backbone, cache=cache)
+    for verb, ray in itertools.product(("predict", "index"), ((), ("--ray", "local"))):
+        out = ("--out", scratch / verb)
+        given = [(model, f) if verb == "predict" else (f, "--model", model) for f in folders[1:]]
+        peaks = (run_command(verb, *inputs, *out, *ray, cache=cache)[1] for inputs in given)
+        yield " ".join((verb, *ray)), *(f"{peak / 1e9:.2f}" for peak in peaks)
+
+
 def verb_rows(args, scratch):
     """The command runs first and fills the cache, so the API's time is that of a rerun."""
     for count in args.sizes:
@@ -158,6 +193,7 @@ def verb_rows(args, scratch):
             ("evaluate", (f"{out}/model", target), {"gallery": source}),
             ("index", (source,), {"out": f"{out}/index", "model": f"{out}/model"}),
             ("search", (f"{out}/index", target), {}),
+            ("monitor", (source, target), {"out": f"{out}/watch", **backbone}),
             *(
                 ("adapt", (source, target), {"method": m, "out": f"{out}/{m}", **backbone})
                 for m in args.methods
@@ -180,9 +216,11 @@ def main():
     parser.add_argument("--methods", nargs="*", default=["network", "finetune", "levels"])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if "help" in args.parts:
-            fastest = min(run_command("--help", cache=scratch)[0] for _ in range(5))
-            print_table(("Command", "Seconds"), [("rootshift --help", f"{fastest:.2f}")])
+        if "start-up" in args.parts:
+            print_table(("Command", "Seconds", "Ratio"), start_up_rows(args, Path(scratch)))
+        if "streaming" in args.parts:
+            header = "Peak GB of the starting process", "10,000 images", "100,000 images"
+            print_table(header, streaming_rows(args, Path(scratch)))
         if "features" in args.parts:
             header = ("Folder to features", "Seconds", "Rerun", "Against timm", "Given bf16")
             header += ("Of the matrix rate", "Mean cosine", "Peak GB, ours / timm")

@@ -1,5 +1,8 @@
 """The real DINOv2. The test is skipped where its weights are not on disk yet."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import timm
@@ -8,7 +11,7 @@ from huggingface_hub import try_to_load_from_cache
 from torch.nn import functional as F
 
 import rootshift
-from tests.support import glyphs
+from tests.support import glyphs, read_csv
 
 NAME = "vit_small_patch14_dinov2.lvd142m"
 
@@ -33,3 +36,31 @@ def test_it_gives_timms_features_and_adapts_to_a_planted_shift():
     target, truth = glyphs(8, seed=1, negative=True)
     result = rootshift.adapt((images, labels), target, backbone="dinov2-small", engine=engine)
     assert np.mean(np.array(result.predictions.labels) == truth) > 0.9
+
+
+def test_an_images_features_do_not_depend_on_its_batch_or_on_another_precision(
+    tmp_path, monkeypatch
+):
+    def features(images, cache):
+        monkeypatch.setenv("ROOTSHIFT_CACHE", str(tmp_path / cache))
+        return rootshift.features(images).values
+
+    images = glyphs(3, seed=2)[0]
+    together = features(images, "shared")
+    if rootshift.Engine("cpu").runtime.dtype == torch.float32:
+        np.testing.assert_allclose(features(images[4:5], "own"), together[4:5], atol=1e-4)
+    monkeypatch.setenv("ROOTSHIFT_PRECISION", "float32")
+    assert (features(images[:1], "shared") == features(images[:1], "empty")).all()
+
+
+def test_a_saved_model_predicts_the_same_without_the_slow_imports(tmp_path):
+    images, labels = glyphs(3, seed=2)
+    adapted = rootshift.adapt((images, labels), images, tmp_path / "model", method="none")
+    images[0].save(tmp_path / "0.png")
+    command = [sys.executable, "-X", "importtime", "-m", "rootshift", "predict", "model", "0.png"]
+    done = subprocess.run(
+        [*command, "--out", "p.csv"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert read_csv(tmp_path / "p.csv")[0]["label"] == adapted.predictions.labels[0]
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert not imported & {"timm", "torchvision", "scipy.stats", "sklearn", "pandas"}

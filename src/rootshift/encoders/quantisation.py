@@ -5,7 +5,7 @@ nothing but the item. The class token stays in floating point: it holds the outl
 the features are read from, and it is only one token of 257.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from rootshift.encoders.dinov2 import attend
 CALIBRATED_SIZE = 224
 CALIBRATION_FILE = "dinov2-small.ranges"
 LEVELS = 255
+LAYERS = "attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2"
 _ROWS = 8
 
 
@@ -70,14 +71,14 @@ class Int8Linear:
 class Int8Block(nn.Module):
     """One of the transformer's blocks, for inference."""
 
-    def __init__(self, block: Any, ranges: Callable[[str], Ranges], dtype: torch.dtype) -> None:
+    def __init__(self, block: Any, ranges: Mapping[str, Ranges], dtype: torch.dtype) -> None:
         """`dtype` is that of the attention."""
         super().__init__()
         self.block, self._dtype = block, dtype
-        self._qkv = Int8Linear(block.attn.qkv, ranges("attn.qkv"))
-        self._proj = Int8Linear(block.attn.proj, ranges("attn.proj"), block.ls1.gamma)
-        self._fc1 = Int8Linear(block.mlp.fc1, ranges("mlp.fc1"))
-        self._fc2 = Int8Linear(block.mlp.fc2, ranges("mlp.fc2"), block.ls2.gamma)
+        self._qkv = Int8Linear(block.attn.qkv, ranges["attn.qkv"])
+        self._proj = Int8Linear(block.attn.proj, ranges["attn.proj"], block.ls1.gamma)
+        self._fc1 = Int8Linear(block.mlp.fc1, ranges["mlp.fc1"])
+        self._fc2 = Int8Linear(block.mlp.fc2, ranges["mlp.fc2"], block.ls2.gamma)
 
     def forward(self, tokens: Tensor) -> Tensor:
         block = self.block
@@ -93,37 +94,32 @@ class Int8Block(nn.Module):
         return tokens
 
 
-class _PatchProjection(nn.Module):
-    """A convolution takes another route for one image than for two. This product does not."""
+class _OneAtATime(nn.Module):
+    """A layer that stays in floating point, and gets the same shape whatever the batch."""
 
-    def __init__(self, convolution: nn.Conv2d) -> None:
+    def __init__(self, layer: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
-        self._side = convolution.kernel_size[0]
-        self.weight = nn.Parameter(convolution.weight.movedim(1, -1).flatten(1), False)
-        self.bias = convolution.bias
+        self.layer, self._dtype = layer.to(dtype), dtype
 
-    def forward(self, images: Tensor) -> Tensor:
-        grid = images.movedim(1, -1).unflatten(2, (-1, self._side)).unflatten(1, (-1, self._side))
-        patches = grid.transpose(2, 3).flatten(3)
-        return torch.stack([F.linear(one, self.weight, self.bias) for one in patches]).movedim(
-            -1, 1
-        )
+    def forward(self, inputs: Tensor) -> Tensor:
+        items = inputs.to(self._dtype).contiguous().split(1)
+        return torch.cat([self.layer(item) for item in items]).float()
 
 
 def quantise(network: Any, dtype: torch.dtype) -> bool:
-    """Replace all blocks but the last, if they are those that were calibrated."""
-    saved, blocks = _calibration(), network.blocks[:-1]
-    expected = saved["signature"]
-    found = signature(blocks)
+    """Replace the middle blocks, if the weights are those that were calibrated.
+
+    The first block cannot be rounded: on a plain background, that moves the features by a third.
+    """
+    saved, blocks = _calibration(), network.blocks
+    expected, found = saved["signature"], signature(blocks[:-1])
     if found.shape != expected.shape or not torch.allclose(found, expected, rtol=2e-3, atol=1e-6):
         return False
-    for number, block in enumerate(blocks):
-
-        def ranges(layer: str, number: int = number) -> Ranges:
-            return Ranges(*saved[f"{number}.{layer}"])
-
-        network.blocks[number] = Int8Block(block, ranges, dtype)
-    network.patch_embed.proj = _PatchProjection(network.patch_embed.proj)
+    network.patch_embed = _OneAtATime(network.patch_embed, torch.float32)
+    blocks[0] = _OneAtATime(blocks[0], dtype)
+    for number in range(1, len(blocks) - 1):
+        ranges = {layer: Ranges(*saved[f"{number}.{layer}"]) for layer in LAYERS}
+        blocks[number] = Int8Block(blocks[number], ranges, dtype)
     return True
 
 
