@@ -15,7 +15,8 @@ from benchmarks import tasks
 from benchmarks.common import OFFICE_DOMAINS, argument_parser
 from rootshift.data.preprocessing import Preprocessing
 from rootshift.encoders.backbones import build_encoder
-from rootshift.encoders.quantisation import CALIBRATION_FILE, LAYERS, LEVELS, signature
+from rootshift.encoders.quantisation import CALIBRATION_FILE, LAYERS, LEVELS
+from rootshift.encoders.weights import signature
 
 A_SET = 12
 MARGIN = 1.15  # Other images reach further than these.
@@ -75,7 +76,7 @@ def after_gelu(inputs, weight):
 def calibrate(data):
     encoder = build_encoder("dinov2-small")
     blocks = encoder.network.blocks[:-1]
-    saved = {"signature": signature(blocks)}
+    saved = {"signature": torch.tensor(signature(blocks))}
     for number, block in enumerate(blocks[1:], start=1):
         for name in LAYERS:
 

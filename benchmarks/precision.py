@@ -1,4 +1,4 @@
-"""The default precision beside float32: the features, what `adapt` gets, and a saved model's labels."""
+"""The default precision beside float32: features, accuracy, and a saved model's labels."""
 
 from functools import cache
 

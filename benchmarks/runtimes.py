@@ -1,8 +1,8 @@
 """Folder to features with DINOv2-small, beside the fastest runtimes at their usual precision.
 
-It needs `pip install openvino`. Each peer is tried at several settings on a few photos, and timed at
-its best. Exporting, compiling and a first batch are not timed. To limit the processor for all, set
-`ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2` and pass `--float32`.
+It needs `pip install openvino`. Each peer is tried at several settings on a few photos, and timed
+at its best. Exporting, compiling and a first batch are not timed. To limit the processor to AVX2,
+pass `--float32` and set `ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2`.
 """
 
 import os

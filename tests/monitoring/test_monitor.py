@@ -13,7 +13,15 @@ from prometheus_client.parser import text_string_to_metric_families
 import rootshift
 from rootshift.monitoring import history
 from rootshift.verbs import watching
-from tests.support import COLOURS, darkened, read_csv, run, scene, tiny_backbone, write_collection
+from tests.support import (
+    COLOURS,
+    darkened,
+    read_csv,
+    run,
+    scene,
+    tiny_backbone,
+    write_collection,
+)
 
 BACKBONE = tiny_backbone()
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rootshift.encoders.dinov2 import attend
+from rootshift.encoders.weights import are_same_weights, signature
 
 CALIBRATED_SIZE = 224
 CALIBRATION_FILE = "dinov2-small.ranges"
@@ -112,8 +113,7 @@ def quantise(network: Any, dtype: torch.dtype) -> bool:
     The first block cannot be rounded: on a plain background, that moves the features by a third.
     """
     saved, blocks = _calibration(), network.blocks
-    expected, found = saved["signature"], signature(blocks[:-1])
-    if found.shape != expected.shape or not torch.allclose(found, expected, rtol=2e-3, atol=1e-6):
+    if not are_same_weights(signature(blocks[:-1]), saved["signature"].tolist()):
         return False
     network.patch_embed = _OneAtATime(network.patch_embed, torch.float32)
     blocks[0] = _OneAtATime(blocks[0], dtype)
@@ -121,11 +121,6 @@ def quantise(network: Any, dtype: torch.dtype) -> bool:
         ranges = {layer: Ranges(*saved[f"{number}.{layer}"]) for layer in LAYERS}
         blocks[number] = Int8Block(blocks[number], ranges, dtype)
     return True
-
-
-def signature(blocks: nn.Module) -> Tensor:
-    """Tells one set of weights from another, and survives saving them in half precision."""
-    return torch.tensor([float(weights.norm()) for weights in blocks.parameters()])
 
 
 @cache

@@ -4,7 +4,7 @@ import argparse
 import pickle
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PosixPath
 from typing import Any
 
@@ -83,6 +83,16 @@ def read_metadata(file: Path) -> dict[str, str]:
             return opened.metadata() or {}
     except safetensors.SafetensorError:
         return {}
+
+
+def signature(network: nn.Module) -> list[float]:
+    """Tells one set of weights from another. Unlike a hash, it survives rounding."""
+    return [float(weights.detach().norm()) for weights in network.parameters()]
+
+
+def are_same_weights(first: Sequence[float], second: Sequence[float]) -> bool:
+    """By their signatures."""
+    return len(first) == len(second) and np.allclose(first, second, rtol=2e-3, atol=1e-6)
 
 
 def read_tensors(file: str | Path) -> State:

@@ -12,6 +12,7 @@ from scipy.special import rel_entr
 
 WINDOW = 50
 _LOG_ODDS = 4.5  # What three standard errors give.
+_RUN_PENALTY = 0.5
 _HARMLESS = 0.3  # Of the limit: the rise that the test must rule out.
 _SUSPICIOUS = 0.5  # A run ends where the mean rise falls to this.
 _DISASTER = 1.5
@@ -52,10 +53,9 @@ def find_excess(
             return None
         mean = total / weight
         surprise = _divergence(usual.rate + mean, usual.rate + _HARMLESS * limit)
-        if (
-            mean > limit
-            and surprise / (1 / weight + 1 / usual.weight) > _LOG_ODDS + math.log1p(earlier) / 4
-        ):
+        # Longer runs are more chances to be wrong, so they must be surer.
+        needed = _LOG_ODDS + _RUN_PENALTY * math.log1p(earlier)
+        if mean > limit and surprise / (1 / weight + 1 / usual.weight) > needed:
             return Excess(mean, earlier + 1)
     return None
 

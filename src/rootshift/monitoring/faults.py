@@ -21,13 +21,15 @@ _WORDS = {
     "unreadable": ("cannot be read", "files that were cut short or lost on their way"),
 }
 _CONTRAST = [*LOOKS].index("contrast")
-_BLANK_CONTRAST = 2.0, 12.0  # In grey levels: always blank under the first, never over the second.
+# In grey levels. An image is always blank under the first, and never over the last. Past the
+# middle one, it is blank only if the backbone cannot make it out either.
+_BLANK_CONTRAST = 2.0, 4.0, 12.0
 _BLANK_SHARE = 0.3  # Of the contrast of the reference's flatter images.
 _TWIN_DISTANCE, _TWIN_SHARE = 2.0, 0.12  # In grey levels, and as a share of the image's deviation.
 _FEWEST_FROZEN, _FROZEN_SHARE = 3, 0.05
 _NEIGHBOURS = 3
 _SAME_SCENE = 0.97  # Such a neighbour in the reference says nothing of how far new images lie.
-_FOREIGN_BELOW, _REMOTE_BELOW = 0.55, 0.7
+_FOREIGN_BELOW, _REMOTE_BELOW, _UNCHANGED_ABOVE = 0.55, 0.7, 0.85
 
 
 class Signs(NamedTuple):
@@ -42,8 +44,8 @@ class FaultFinder:
     def __init__(self, reference: Frames, unreadable: float) -> None:
         """`unreadable` is the share of the reference's files that could not be read."""
         flatter = float(reference.looks[:, _CONTRAST].quantile(0.1))
-        least, most = _BLANK_CONTRAST
-        self._least_contrast = min(max(_BLANK_SHARE * flatter, least), most)
+        least, *most = _BLANK_CONTRAST
+        self._flat, self._faint = (min(max(_BLANK_SHARE * flatter, least), m) for m in most)
         self._features = reference.features
         similarities = reference.features @ reference.features.T
         median = float(similarities.median())
@@ -63,8 +65,6 @@ class FaultFinder:
         raised = {s: find_excess(s, [rises, *earlier], self._usual[s], _LIMITS[s]) for s in rises}
         if not frames:
             raised["unreadable"] = Excess(1, 1)
-        if raised.get("remote"):
-            raised["foreign"] = None  # They have all changed, so no part of them stands out.
         faults = [
             self._reason(fault, excess, batch, flags.get(fault))
             for fault in FAULTS
@@ -74,12 +74,16 @@ class FaultFinder:
         return Signs(of_faults, rises, faults, bool(raised.get("remote")), closeness)
 
     def _flags(self, frames: Frames, closeness: Tensor) -> dict[str, Tensor]:
-        blank = frames.looks[:, _CONTRAST] < self._least_contrast
+        contrast, is_remote = frames.looks[:, _CONTRAST], closeness < _REMOTE_BELOW
+        blank = (contrast < self._flat) | ((contrast < self._faint) & is_remote)
+        is_far = (closeness < _FOREIGN_BELOW) & ~blank
+        # Where the rest have changed too, the furthest are only the tail of that change.
+        stands_out = closeness[~is_far & ~blank].median() > _UNCHANGED_ABOVE
         return {
             "blank": blank,
             "frozen": _has_many_twins(frames.thumbnails.float()) & ~blank,
-            "foreign": (closeness < _FOREIGN_BELOW) & ~blank,
-            "remote": (closeness < _REMOTE_BELOW) & ~blank,
+            "foreign": is_far & stands_out,
+            "remote": is_remote & ~blank,
         }
 
     def _reason(

@@ -18,9 +18,12 @@ from rootshift.monitoring.frames import UNKNOWN, Frames
 from rootshift.monitoring.witness import Witness
 
 _Z = 1.96
-_MARGIN, _MARGIN_A_LOSS = 0.04, 0.5  # Beyond sampling noise. Large losses are told less exactly.
+_MARGIN = 0.04  # Beyond sampling noise.
+# Large losses are told less exactly. Mostly they are understated, as the witness errs alike.
+_BELOW_A_LOSS, _ABOVE_A_LOSS = 0.8, 0.4
 _LEAST_VARIANCE = 0.25  # As a share of that of plain right and wrong.
 _LEAST_RATE = 0.03
+_LEAST_SURENESS = 0.75
 
 
 class Harm(NamedTuple):
@@ -38,13 +41,18 @@ class HarmEstimator:
         taught = reference.labels.where(is_labelled, reference.answers)
         self._witness, beliefs = Witness.cross_fitted(reference.features, taught, classes)
         self.reference_answers, chances = self._judged(reference, beliefs)
+        # An answer that turns wrong costs only as much chance as the witness gave the right one.
+        sureness = beliefs.gather(1, taught.clamp(min=0)[:, None])[taught != UNKNOWN].mean()
+        self._gain = 1 / max(float(sureness), _LEAST_SURENESS)
         self._usual = UsualRate(1 - float(chances.mean()), reference.size)
         rate = max(self._usual.rate, _LEAST_RATE)
         self._variance = max(float(chances.var()), _LEAST_VARIANCE * rate * (1 - rate))
-        self._precision = rate * (1 - rate) / self._variance  # Of a chance, against a plain trial.
+        # Of one image's estimate, against a plain trial.
+        self._precision = rate * (1 - rate) / (self._gain**2 * self._variance)
         is_right = (self.reference_answers == reference.labels)[is_labelled].float()
         self.accuracy = float(is_right.mean()) if len(is_right) else None
         self._labelled = len(is_right)
+        self._level = 1 - self._usual.rate if self.accuracy is None else self.accuracy
 
     def answers(self, frames: Frames) -> Tensor:
         return self._judged(frames, self._witness.beliefs(frames.features))[0]
@@ -58,33 +66,30 @@ class HarmEstimator:
         measured: MeasuredAccuracy | None,
     ) -> Harm:
         answers, chances = self._judged(frames, self._witness.beliefs(frames.features))
-        rise = Rise(1 - float(chances.mean()) - self._usual.rate, frames.size * self._precision)
+        fall = 1 - float(chances.mean()) - self._usual.rate
+        rise = Rise(self._gain * fall, frames.size * self._precision)
         usual = UsualRate(self._usual.rate, self._usual.weight * self._precision)
         excess = find_excess("loss", [{"loss": rise}, *earlier], usual, max_loss)
         if measured:
-            level = self.accuracy if self.accuracy is not None else 1 - usual.rate
-            rise, usual = (
-                Rise(level - measured.accuracy, measured.count),
-                UsualRate(1 - level, self._labelled or usual.weight),
-            )
-            # A few labels are not sure by themselves, but they can bear out the other signs.
-            is_borne_out = (excess or signs.is_remote) and rise.size > max_loss
-            excess = (
-                Excess(rise.size, 1)
-                if is_borne_out
-                else find_excess("loss", [{"loss": rise}, *earlier], usual, max_loss)
-            )
+            has_signs = bool(excess) or signs.is_remote
+            rise, excess = self._by_labels(measured, earlier, max_loss, has_signs)
             estimate = AccuracyEstimate(measured.accuracy, measured.low, measured.high, True)
-            return Harm(
-                answers, chances, rise, rise.size, estimate, _finding("Measured", excess, max_loss)
-            )
+            finding = _finding("Measured", excess, max_loss)
+            return Harm(answers, chances, rise, rise.size, estimate, finding)
         is_told = not signs.is_remote and all(fault.kind == "unreadable" for fault in signs.faults)
         estimate = self._estimate(rise.size, frames.size, is_told=is_told)
-        if not is_told:
-            return Harm(answers, chances, rise, None, estimate, None)
-        return Harm(
-            answers, chances, rise, rise.size, estimate, _finding("Estimated", excess, max_loss)
-        )
+        finding = _finding("Estimated", excess, max_loss) if is_told else None
+        return Harm(answers, chances, rise, rise.size if is_told else None, estimate, finding)
+
+    def _by_labels(
+        self, measured: MeasuredAccuracy, earlier: Sequence[Rises], max_loss: float, has_signs: bool
+    ) -> tuple[Rise, Excess | None]:
+        rise = Rise(self._level - measured.accuracy, measured.count)
+        # A few labels are not sure by themselves, but they can bear out the other signs.
+        if has_signs and rise.size > max_loss:
+            return rise, Excess(rise.size, 1)
+        usual = UsualRate(1 - self._level, self._labelled or self._usual.weight)
+        return rise, find_excess("loss", [{"loss": rise}, *earlier], usual, max_loss)
 
     def _judged(self, frames: Frames, beliefs: Tensor) -> tuple[Tensor, Tensor]:
         """The answers, which without a model are the witness's own, and the chance of each."""
@@ -92,15 +97,16 @@ class HarmEstimator:
         return answers, beliefs.gather(1, answers[:, None])[:, 0]
 
     def _estimate(self, loss: float, items: int, *, is_told: bool) -> AccuracyEstimate:
-        level = 1 - self._usual.rate if self.accuracy is None else self.accuracy
-        accuracy = min(max(level - loss, 0.0), 1.0)
+        accuracy = min(max(self._level - loss, 0.0), 1.0)
         rate = (accuracy * items + 2) / (items + 4)
         noise = _Z * math.sqrt(rate * (1 - rate) * (1 / items + 1 / self._usual.weight))
-        margin = math.hypot(noise, _MARGIN + _MARGIN_A_LOSS * abs(loss))
+        below, above = (
+            math.hypot(noise, _MARGIN + share * abs(loss))
+            for share in (_BELOW_A_LOSS, _ABOVE_A_LOSS)
+        )
         if is_told and self.accuracy is not None and items >= FEWEST_FOR_A_FIGURE:
-            return AccuracyEstimate(
-                accuracy, max(accuracy - margin, 0), min(accuracy + margin, 1), True
-            )
+            low, high = max(accuracy - below, 0), min(accuracy + above, 1)
+            return AccuracyEstimate(accuracy, low, high, True)
         return AccuracyEstimate(accuracy, 0.0, 1.0, False)
 
 

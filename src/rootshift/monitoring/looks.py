@@ -24,7 +24,7 @@ def measure_looks(picture: Image.Image) -> Floats:
     red, green, blue = colours = np.asarray(picture.reduce(_COARSE), np.float32).transpose(2, 0, 1)
     levels, grey = colours.mean(axis=0), picture.convert("L")
     light = levels.mean() + 10
-    fine, coarse = (np.abs(_curvature(grey.reduce(factor))) for factor in (1, 4))
+    fine = np.abs(np.diff(np.asarray(grey, np.float32), 2))
     contrast = np.ptp(np.quantile(levels, _TAILS))
     measures = (
         levels.mean(),
@@ -32,11 +32,7 @@ def measure_looks(picture: Image.Image) -> Floats:
         np.ptp(colours, axis=0).mean() / light,
         (red - blue).mean() / light,
         (green - levels).mean() / light,
-        np.log((np.square(fine).mean() + 1) / (np.square(coarse).mean() + 1)),
+        np.log((fine.mean() + 0.1) / (contrast + 10)),
         np.log1p(np.quantile(fine[::3, ::3], 0.3)),
     )
     return np.array(measures, np.float32)
-
-
-def _curvature(grey: Image.Image) -> Floats:
-    return np.diff(np.asarray(grey, np.float32), 2)

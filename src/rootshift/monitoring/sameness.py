@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rootshift.classifier.description import Classifier
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.encoders.encoder import weights_digest
+from rootshift.encoders.weights import are_same_weights, signature
 from rootshift.errors import RootshiftError, UnreadableItem
 from rootshift.monitoring.watch import Instruments
 from rootshift.outputs import file_digest
@@ -33,10 +35,11 @@ def check_same(
     description: dict[str, Any], reference: CollectionLike, instruments: Instruments, out: Path
 ) -> None:
     """A reference at the same path is not opened. It need not be there any more."""
+    saved = description["instruments"]
     differing = [
         what
         for what, identity in _identities_of(instruments).items()
-        if identity != description["instruments"][what]
+        if not (are_same_weights if what == "backbone" else eq)(identity, saved[what])
     ]
     is_path = isinstance(reference, str | os.PathLike)
     is_known = is_path and os.path.abspath(reference) == (description["origin"] or {}).get("data")  # noqa: PTH100
@@ -53,13 +56,14 @@ def check_same(
         )
 
 
-def _identities_of(instruments: Instruments) -> dict[str, str | None]:
+def _identities_of(instruments: Instruments) -> dict[str, Any]:
     encoder = instruments.encoder
-    weights = instruments.engine.keep((weights_digest, encoder), lambda: weights_digest(encoder))
+    # Not a hash, since another processor resizes a position embedding to other last bits.
+    weights = instruments.engine.keep((signature, encoder), lambda: signature(encoder))
     return {
         "model": _model_identity(instruments.watched),
         "side": instruments.side,
-        "backbone": cache_key(weights, encoder.preprocessing.size),
+        "backbone": [encoder.preprocessing.size, *weights],
     }
 
 
