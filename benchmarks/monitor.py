@@ -2,7 +2,10 @@
 
 A batch is drawn from images that neither the reference nor any model has seen. Its true loss is the
 model's accuracy on those images before they were changed, less that after.
+The peers need `pip install dataeval`.
 """
+
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -97,7 +100,9 @@ def trials(stream, foreign):
 
 
 def peer_alarms(read):
-    from dataeval.shift import DriftDomainClassifier, DriftMMD
+    # Its import calls this, which torch no longer has.
+    with mock.patch.object(torch.jit, "script", lambda function: function, create=True):
+        from dataeval.shift import DriftDomainClassifier, DriftMMD
 
     reference = read["reference"]["features"].numpy()
     peers = {"MMD": DriftMMD(), "Domain classifier": DriftDomainClassifier()}
@@ -112,7 +117,7 @@ def peer_alarms(read):
 
 def measure(args, names, others):
     read = streams.read(args.data, names, args.device)
-    peers = peer_alarms(read) if args.peers else {}
+    peers = peer_alarms(read) if args.peers and names in streams.UNSEEN else {}
     strangers = {
         o[0]: streams.read(args.data, o, args.device)["clean"] for o in others if o[0] != names[0]
     }

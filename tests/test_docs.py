@@ -12,6 +12,7 @@ import timm
 import rootshift
 from rootshift.repairing import distillation
 from rootshift.verbs import retraining
+from tests.annotated import scenes, write_coco, write_yolo
 from tests.support import run, write_shapes
 
 ROOT = Path(__file__).parent.parent
@@ -40,6 +41,8 @@ def workspace(source, target, checkpoint, tmp_path, monkeypatch):
     shutil.copy(target / "red" / "00.png", "photo.png")
     shutil.copy(checkpoint, "mine.pt")
     Path("classes.txt").write_text("blue\ngreen\nred\n")
+    write_yolo(tmp_path / "lab_a", scenes(6, seed=0))
+    write_coco(tmp_path / "lab_b", scenes(6, seed=1))
     write_shapes(tmp_path / "cad", 2, "off", seed=0)
 
 

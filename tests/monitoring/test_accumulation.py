@@ -17,7 +17,9 @@ def alarms(rates, size, usual=0.15, seed=0):
 @pytest.mark.parametrize("size", [1, 5, 20, 100])
 @pytest.mark.parametrize("usual", [0, 0.03, 0.3])
 def test_false_alarms_are_rare_and_do_not_grow_with_time(size, usual):
-    raised = np.reshape([*alarms([usual] * 8000, size, usual)], (2, -1))
+    # Single images raise their false alarms in long runs, so a rate takes more of them.
+    count = 32_000 if size == 1 else 8000
+    raised = np.reshape([*alarms([usual] * count, size, usual)], (2, -1))
     assert raised.mean(axis=1).max() < 0.005
 
 
