@@ -115,7 +115,7 @@ def gains_on_halves(args, task):
     before = cases.accuracy(baseline, target)
     sizes = [len(half.labels) for half in halves]
     return [
-        np.average(list(map(cases.accuracy, paired, halves)), weights=sizes) - before
+        np.average(list(map(cases.accuracy, paired, halves, strict=True)), weights=sizes) - before
         for paired in (models, models[::-1])
     ]
 

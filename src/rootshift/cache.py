@@ -49,13 +49,13 @@ class Cache:
         limit = os.environ.get("ROOTSHIFT_CACHE_GB") or DEFAULT_LIMIT_GB
         try:
             self.limit_bytes = int(float(limit) * 1e9)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise RootshiftError(f"ROOTSHIFT_CACHE_GB is {limit!r}, not a number") from None
         self._untrimmed_bytes = 0
         self._has_headroom = False
         self._writable = True
 
-    def get(self, key: str) -> "NDArray[Any] | None":
+    def get(self, key: str) -> NDArray[Any] | None:
         import numpy as np
 
         path = self._path(key)
@@ -69,7 +69,7 @@ class Cache:
             os.utime(path, (now, now))  # Trimming drops the least recently used.
         return array
 
-    def put(self, key: str, array: "NDArray[Any]", *, compress: bool = False) -> None:
+    def put(self, key: str, array: NDArray[Any], *, compress: bool = False) -> None:
         import numpy as np
 
         if not self._writable:

@@ -4,16 +4,15 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 import torch
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 _CPU = torch.device("cpu")
 
 
-def isolated(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def isolated[**Arguments, Returned](
+    function: Callable[Arguments, Returned],
+) -> Callable[Arguments, Returned]:
     """Run under torch's defaults, whatever `no_grad`, autocast or default type the caller set."""
 
     @wraps(function)

@@ -160,7 +160,7 @@ def _read_manifest(folder: Path) -> tuple[str | None, dict[str, str | None]]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         kind, files = manifest["kind"], dict(manifest["files"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         return None, {}
     # A manifest that came with a downloaded model must not name files outside it.
     root = folder.resolve()

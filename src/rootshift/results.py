@@ -27,7 +27,7 @@ class Result(ABC):
         """What `--json` prints."""
         return {**plain(self), "headline": self.headline}
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         from pandas import DataFrame
 
         return DataFrame(self.rows())

@@ -95,7 +95,7 @@ def test_an_expert_whose_classes_do_not_carry_over_gets_no_weight(blind):
     fits = [fit_source(*view.draw(40), groups=None, seed=0) for view in views]
     targets, (truth, _) = zip(*(view.draw(40, shifted=True) for view in views), strict=True)
     targets = [views[0].noise(240, 48) + 3 if at == blind else x for at, x in enumerate(targets)]
-    assert weigh_experts(list(map(Expert.on_target, fits, targets)))[blind] == 0
+    assert weigh_experts(list(map(Expert.on_target, fits, targets, strict=True)))[blind] == 0
     result = refine_jointly(fits, targets, seed=0)
     assert result.inputs == [1 - blind]
     assert accuracy(result.head, targets[1 - blind], truth) > 0.97

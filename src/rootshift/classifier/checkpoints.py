@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import sys
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -100,7 +101,9 @@ def _imported(name: str) -> Builder:
 
 def _call_users(build: Builder, *, num_classes: int) -> nn.Module:
     try:
-        takes_classes = "num_classes" in inspect.signature(build).parameters
+        takes_classes = (
+            "num_classes" in inspect.signature(build, annotation_format=Format.STRING).parameters
+        )
         network = build(num_classes=num_classes) if takes_classes else build()
     except Exception as error:  # The user's own code.
         raise RootshiftError(f"the architecture's function failed: {error}") from error

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import nn
 
 from rootshift.errors import RootshiftError, check_at_least
 
 # A file, a torch module, or a function of uint8 `[images, size, size, 3]`.
-Runnable: TypeAlias = str | os.PathLike[str] | Callable[..., Any]
+type Runnable = str | os.PathLike[str] | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Classifier:
             raise RootshiftError("give both the classifier's mean and its std, or neither")
 
 
-ClassifierLike: TypeAlias = Classifier | Runnable
+type ClassifierLike = Classifier | Runnable
 
 
 def as_classifier(classifier: ClassifierLike) -> Classifier:

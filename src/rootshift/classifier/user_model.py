@@ -143,7 +143,7 @@ def _completed(classifier: Classifier, metadata: Mapping[str, str]) -> Classifie
     """With what a file from `repair` or `export` says of itself, where the user said nothing."""
     try:
         saved = {"classes": json.loads(metadata["classes"])}
-    except (KeyError, ValueError):  # Another tool may use this name in its own way.
+    except KeyError, ValueError:  # Another tool may use this name in its own way.
         saved = {}
     try:
         saved |= json.loads(metadata.get(STATED, "{}"))

@@ -36,7 +36,7 @@ class ClassifierOptions:
         Path | None, Option(help="A file with its classes in order, one on each line.")
     ] = None
 
-    def described(self) -> "Classifier | None":
+    def described(self) -> Classifier | None:
         if not self.classifier:
             if given := [name for name, value in vars(self).items() if value is not None]:
                 option = given[0].replace("_", "-")
@@ -50,7 +50,7 @@ class ClassifierOptions:
             self.classifier, self.architecture, self.classifier_size, mean, std, self.classes
         )
 
-    def model_and_items(self, first: str, second: str | None) -> "tuple[Classifier | Path, str]":
+    def model_and_items(self, first: str, second: str | None) -> tuple[Classifier | Path, str]:
         """From a command's two arguments. A classifier takes the place of the first."""
         classifier = self.described()
         if classifier and (second is None or first == "-"):

@@ -97,7 +97,7 @@ def explain(
         raise Exit(NOT_PASSED)
 
 
-def _details(explanation: "Explanation", out: Path) -> Iterator[str]:
+def _details(explanation: Explanation, out: Path) -> Iterator[str]:
     if explanation.slices:
         yield from slice_table(explanation.slices)
     yield from (f"  {change}." for change in explanation.objects if change.findings)

@@ -73,7 +73,7 @@ def monitor(
         raise Exit(ALARM)
 
 
-def _details(result: "Monitoring", out: Path) -> Iterator[str]:
+def _details(result: Monitoring, out: Path) -> Iterator[str]:
     if len(result.batches) > 1:
         yield from slice_table(result.batches)
     yield f"Status: {result.status}. Report: {out / 'report.html'}"

@@ -48,7 +48,7 @@ class Opener:
         str | None, Option(metavar="LOW,HIGH", help="--window for the target, if it differs.")
     ] = None
 
-    def open(self, path: str, up: UpAxis | None, *, is_target: bool = False) -> "Collection":
+    def open(self, path: str, up: UpAxis | None, *, is_target: bool = False) -> Collection:
         """Annotated images stay whole. The verbs that need their objects cut them out."""
         window = (is_target and self.target_window) or self.window
         return rootshift.open_collection(
@@ -66,7 +66,7 @@ class Opener:
 
     def sides(
         self, source: str, target: str, source_up: UpAxis | None, target_up: UpAxis | None
-    ) -> "tuple[Collection, Collection]":
+    ) -> tuple[Collection, Collection]:
         return self.open(source, source_up), self.open(target, target_up, is_target=True)
 
 

@@ -32,10 +32,10 @@ def show(result: Result, *, as_json: bool, details: Iterable[str] = ()) -> None:
 def columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
 
 
-def slice_table(slices: "Sequence[BatchCheck]") -> list[str]:
+def slice_table(slices: Sequence[BatchCheck]) -> list[str]:
     """The worst few."""
     rows = [
         (c.slice, f"{c.count:,}", c.status, c.accuracy or "", ", ".join(r.kind for r in c.reasons))

@@ -45,9 +45,7 @@ class Collection:
     origin: Mapping[str, Any] | None = None
     annotations: tuple[Annotation, ...] = ()  # For each item, if they are images with objects.
     skipped_boxes: tuple[Skipped, ...] = ()  # Of those annotations.
-    whole_images: "Collection | None" = (
-        None  # If the items are the objects, what they are cut from.
-    )
+    whole_images: Collection | None = None  # If the items are the objects, what they are cut from.
 
     @classmethod
     def of(cls, name: str, items: Iterable[Item], **fields: Any) -> Self:

@@ -33,7 +33,7 @@ class DecodedOnce(Item):
     item: Item
     sides: tuple[int, ...]
     full_size: bool
-    # Not `cached_property`, which in Python 3.11 lets only one thread decode at a time.
+    # Not `cached_property`, which a fetched copy of this item would not share.
     _known: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def digest(self) -> str:

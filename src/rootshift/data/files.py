@@ -19,7 +19,7 @@ class Store(ABC):
     """Many entries behind one handle: an archive, a parquet file, a video or a Dataset."""
 
     @abstractmethod
-    def opened(self, reader: "Reader") -> AbstractContextManager[Callable[[int], Any]]:
+    def opened(self, reader: Reader) -> AbstractContextManager[Callable[[int], Any]]:
         """A function from a key to its entry. Rising keys take a single pass over the store."""
 
 
@@ -66,7 +66,7 @@ class File(ABC):
     def held_bytes(self) -> int:
         return 0
 
-    def fetch(self, reader: Reader) -> "File":
+    def fetch(self, reader: Reader) -> File:
         """The same file in a form that any thread or process can open quickly."""
         return self
 

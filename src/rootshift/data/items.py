@@ -62,7 +62,7 @@ class Item(ABC):
         """Empty unless the item lies in a store."""
         return ()
 
-    def fetch(self, reader: Reader) -> "Item":
+    def fetch(self, reader: Reader) -> Item:
         """The same item, taken out of its store so that any thread can decode it."""
         return self
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -29,7 +29,7 @@ from rootshift.defaults import UpAxis
 from rootshift.errors import RootshiftError
 
 # Anything that `open_collection` takes.
-CollectionLike: TypeAlias = Any
+type CollectionLike = Any
 
 
 def open_collection(

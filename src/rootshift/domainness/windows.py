@@ -116,7 +116,7 @@ class WindowedNetwork(fx.Interpreter):
             sources = (left.layout.lookup[computed], right.layout.lookup[computed])
             self._layouts[node] = _layout(computed, sources)
         layout = self._layouts[node]
-        left_rows, right_rows = map(_gather, (left.rows, right.rows), layout.sources)
+        left_rows, right_rows = map(_gather, (left.rows, right.rows), layout.sources, strict=True)
         return SparseLayer(left_rows.add_(right_rows), layout)
 
     def _window_layout(self, node: fx.Node, module: Any, before: Layout) -> Layout:

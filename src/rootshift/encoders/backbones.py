@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import nn
 
@@ -47,7 +47,7 @@ class Backbone:
     std: tuple[float, float, float] | None = None
 
 
-BackboneLike: TypeAlias = Backbone | str | nn.Module
+type BackboneLike = Backbone | str | nn.Module
 
 
 def as_backbone(backbone: BackboneLike) -> Backbone:

@@ -52,7 +52,7 @@ class Extractor(nn.Module):
     stays_local = False  # Its results are not cached, and it is not sent to Ray.
 
     @property
-    def encoder(self) -> "Encoder":
+    def encoder(self) -> Encoder:
         return next(module for module in self.modules() if isinstance(module, Encoder))
 
     @property
@@ -67,7 +67,7 @@ class Extractor(nn.Module):
         parts = [module for module in self.modules() if isinstance(module, Extractor)]
         return cache_key([(type(p).__name__, p.settings()) for p in parts], weights_digest(self))
 
-    def split(self) -> tuple[list["Extractor"], list[int]]:
+    def split(self) -> tuple[list[Extractor], list[int]]:
         """The parts whose features lie side by side, and the columns between them."""
         return [self], []
 
@@ -150,7 +150,7 @@ class Encoder(Extractor):
         is_followed = len(convolutional) > 1 and convolutional[-1] != self.weighted_stages[-1]
         return convolutional[-1] + 1 if is_followed else None
 
-    def with_spec(self, **changes: Any) -> "Encoder":
+    def with_spec(self, **changes: Any) -> Encoder:
         """Another encoder around the same network."""
         changed = copy.copy(self)
         changed.spec = replace(self.spec, **changes)

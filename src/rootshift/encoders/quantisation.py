@@ -59,7 +59,7 @@ class Int8Linear:
     def levels(self, inputs: Tensor) -> Tensor:
         return torch.addcmul(self._offset, inputs, self._per_step).clamp_(0, LEVELS).to(torch.uint8)
 
-    def gelu_levels(self, levels: Tensor, following: "Int8Linear") -> Tensor:
+    def gelu_levels(self, levels: Tensor, following: Int8Linear) -> Tensor:
         """The input of the `following` layer, whose channels must all have one range."""
         low, step, _ = (float(values[0]) for values in following._ranges)
         return self._run(levels, step, round(-low / step), torch.uint8, "gelu", [], "none")

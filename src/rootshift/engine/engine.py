@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -31,9 +31,6 @@ _MOST_KEPT = 6
 _BATCHES_A_TASK = 2
 # For smaller images the network is quicker than a file in the cache.
 _SMALLEST_CACHED_SIZE = 33
-
-Task = TypeVar("Task")
-Made = TypeVar("Made")
 
 
 class Engine:
@@ -98,7 +95,7 @@ class Engine:
         batches = np.array_split(images, -(-len(images) // batch_size(extractor, self.runtime)))
         return np.concatenate(list(self._map_here(self.runner(extractor).encode, batches)))
 
-    def map(
+    def map[Task, Made](
         self, make_work: Callable[[], Callable[[Task], Made]], tasks: Iterable[Task]
     ) -> Iterator[Made]:
         """Run the tasks here or on Ray. `make_work` is the costly setup, done once a process."""
@@ -120,7 +117,7 @@ class Engine:
         weights = file_state(Path(backbone.weights)) if backbone.weights else None
         return self.keep((repr(backbone), weights, *sorted(options.items())), build)
 
-    def keep(self, key: Hashable, make: Callable[[], Made]) -> Made:
+    def keep[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         """The result of `make`, which is remembered for the few most recent keys."""
         made = self._kept[key] = self._kept.pop(key, None) or make()
         if len(self._kept) > _MOST_KEPT:
@@ -156,7 +153,9 @@ class Engine:
         self.cache.keep_to_limit()
         return found
 
-    def _map_here(self, work: Callable[[Task], Made], tasks: Iterable[Task]) -> Iterator[Made]:
+    def _map_here[Task, Made](
+        self, work: Callable[[Task], Made], tasks: Iterable[Task]
+    ) -> Iterator[Made]:
         return map_on_threads(work, tasks) if self.runtime.is_thread_safe else map(work, tasks)
 
 

@@ -1,7 +1,6 @@
 """Working through many items, with a single pass over each archive, video or Dataset."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from PIL import Image
 
@@ -16,7 +15,6 @@ _ITEMS_A_TASK = 16
 _MOST_HELD_BYTES = 2**25  # In one task. A few tasks for each core are under way at once.
 _THUMBNAIL = 160
 
-Result = TypeVar("Result")
 Numbered = tuple[int, Item]  # With its row.
 
 
@@ -44,7 +42,7 @@ def in_batches(items: Iterable[Numbered], size: int) -> Iterator[list[Numbered]]
         yield batch
 
 
-def map_items(
+def map_items[Result](
     work: Callable[[Item], Result], items: Sequence[Item]
 ) -> Iterator[tuple[int, Result]]:
     """Each item's row and result, on all cores and in any order."""
@@ -56,7 +54,7 @@ def map_items(
         yield from results
 
 
-def for_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def for_each[Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     results = dict(map_items(work, items))
     return [results[row] for row in range(len(items))]
 

@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Generic, TypeVar
 
 import torch
 
@@ -12,11 +11,8 @@ from rootshift.encoders.runtime import Runtime
 
 _SECONDS_BETWEEN_CHECKS = 0.2
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
-
-class RequestQueue(Generic[Task, Result]):
+class RequestQueue[Task, Result]:
     """A lone task gets all the cores at once. In a crowd, each core takes batches of its own.
 
     `work` gives a result or an error for each task. Nothing waits for a batch to fill.

@@ -4,15 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
 
 import torch
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
-
-def map_on_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def map_on_threads[Task, Result](
+    work: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Iterator[Result]:
     """Give each core whole tasks, so that one decodes while another computes.
 
     That beats splitting each operation across the cores, which all wait while one image is

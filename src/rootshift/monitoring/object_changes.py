@@ -178,7 +178,7 @@ class _Looks:
         if before and source.read:
             nearest = (after.features[typical] @ before.features.T).argmax(dim=1)
             likest = source.read.examples(self._rows(source, index)[nearest])[1]
-        return names, tuple(map(ObjectPair, likest, pictures))
+        return names, tuple(map(ObjectPair, likest, pictures, strict=True))
 
     def _to_nearest_class(self, index: int, own: Frames) -> float:
         source = self._sides[0]

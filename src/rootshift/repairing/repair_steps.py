@@ -83,7 +83,7 @@ def repair_with(
     network, sides = student.learner.network.cpu(), [*filter(None, (source, target.collection))]
     names = [name or "" for name in classifier.order]
     shares = (answers.bincount(minlength=len(names)) / len(answers) for answers in (old, new))
-    classes = map(ClassChange, names, *(share.tolist() for share in shares))
+    classes = map(ClassChange, names, *(share.tolist() for share in shares), strict=True)
     return Repair(
         model=classifier.name,
         architecture=checkpoint.library_name,

@@ -100,7 +100,7 @@ class _Ranks:
     relevant_tied: Integers
 
     @classmethod
-    def of(cls, distances: Floats, relevant: Integers) -> "_Ranks":
+    def of(cls, distances: Floats, relevant: Integers) -> _Ranks:
         # A full sort would take most of the time. Items that share a bin with a relevant one
         # need sorting; the others only need counting.
         offsets = distances - distances.min()

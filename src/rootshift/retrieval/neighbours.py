@@ -64,7 +64,7 @@ class ExactMatrix:
         return {"matrix_ids": self.ids, "matrix": self.vectors}
 
     @classmethod
-    def load(cls, arrays: Arrays) -> "ExactMatrix":
+    def load(cls, arrays: Arrays) -> ExactMatrix:
         return cls(arrays["matrix_ids"], arrays["matrix"])
 
 
@@ -176,7 +176,7 @@ class HnswGraph:
         return {name: np.array([value]) for name, value in facts.items()}
 
     @classmethod
-    def load(cls, arrays: Arrays, folder: Path, *, whole: bool) -> "HnswGraph":
+    def load(cls, arrays: Arrays, folder: Path, *, whole: bool) -> HnswGraph:
         """Read the graph, or unless `whole` map it and check only its links."""
         path = folder / GRAPH_FILE
         facts = {name: values.item() for name, values in arrays.items()}

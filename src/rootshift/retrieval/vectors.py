@@ -35,12 +35,12 @@ class VectorStore:
         self._writable = writable
 
     @classmethod
-    def create(cls, width: int) -> "VectorStore":
+    def create(cls, width: int) -> VectorStore:
         none = np.empty(0, dtype=np.int64)
         return cls(ExactMatrix(none, np.empty((0, width), np.float32)), none, none, writable=True)
 
     @classmethod
-    def open(cls, folder: Path, *, writable: bool = False) -> "VectorStore":
+    def open(cls, folder: Path, *, writable: bool = False) -> VectorStore:
         """Unless `writable`, a large store's vectors stay on disk until a search needs them."""
         try:
             arrays = safetensors.numpy.load_file(folder / ARRAYS_FILE)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeAlias
 
 from rootshift import defaults
 from rootshift.adaptation.models.model import Model
@@ -20,8 +19,8 @@ from rootshift.engine.engine import Engine, file_state
 from rootshift.errors import RootshiftError
 from rootshift.outputs import MANIFEST, staged_file, staged_folder
 
-PathLike: TypeAlias = str | os.PathLike[str]
-ModelLike: TypeAlias = Model | PathLike
+type PathLike = str | os.PathLike[str]
+type ModelLike = Model | PathLike
 
 
 def engine_for(engine: Engine | None, device: str, ray: str | None = None) -> Engine:

@@ -104,7 +104,7 @@ class Recipe:
             summary = json.loads((folder / "summary.json").read_bytes())
             # Before 0.4.0 only the method was recorded.
             saved = {"method": summary["method"], **summary.get("settings", self.settings())}
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             return self
         if saved == {"method": self.method, **self.settings()}:
             return self

@@ -59,7 +59,9 @@ class Candidates:
             ]
             if descriptors := {name: build_descriptor(name, problem) for name in missing}:
                 features = expert_features(problem, descriptors)[1:]
-                parts |= zip(missing, map(_Part, descriptors.values(), features), strict=True)
+                parts |= zip(
+                    missing, map(_Part, descriptors.values(), features, strict=True), strict=True
+                )
             for name in filter(parts.__contains__, TITLES):
                 alone = refine_problem(problem.with_features(*parts[name].features))
                 members.append(_Member(f"{TITLES[name]} alone", alone.head, [name]))

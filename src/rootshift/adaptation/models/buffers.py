@@ -1,14 +1,12 @@
 """Keeping a named tuple of tensors in a module, so that it is saved with it."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
 
-Record = TypeVar("Record", bound=tuple[torch.Tensor, ...])
 
-
-class Stored(nn.Module, Generic[Record]):
+class Stored[Record: tuple[torch.Tensor, ...]](nn.Module):
     def __init__(self, record: Record) -> None:
         super().__init__()
         kind: Any = type(record)

@@ -36,7 +36,7 @@ class Expert:
     graph: NeighbourGraph
 
     @classmethod
-    def on_target(cls, source: SourceFit, target: Tensor) -> "Expert":
+    def on_target(cls, source: SourceFit, target: Tensor) -> Expert:
         classifier, points = source.classifier, source.scaling.apply(target)
         mean, classes = points.mean(dim=0), len(source.counts)
         centring = fit_centring(source, points)

@@ -26,7 +26,7 @@ class NeighbourGraph(NamedTuple):
     weights: Tensor  # [items, neighbours], in 0..1
 
     @classmethod
-    def of(cls, directions: Tensor, classes: int) -> "NeighbourGraph":
+    def of(cls, directions: Tensor, classes: int) -> NeighbourGraph:
         """Link distinct unit vectors, at least four of them."""
         fitting = int(_SHARE_OF_A_CLASS * len(directions) / classes)
         neighbours = min(max(fitting, _FEWEST_NEIGHBOURS), MOST_NEIGHBOURS)
@@ -35,7 +35,7 @@ class NeighbourGraph(NamedTuple):
         return cls.linking(cosines, others, cosines[:, -1])
 
     @classmethod
-    def linking(cls, cosines: Tensor, others: Tensor, edges_of_others: Tensor) -> "NeighbourGraph":
+    def linking(cls, cosines: Tensor, others: Tensor, edges_of_others: Tensor) -> NeighbourGraph:
         """The last column is the first item left out. A crowded neighbour is harder to link to."""
         cosines, own_edge, others = cosines[:, :-1], cosines[:, -1:], others[:, :-1]
         edge = (own_edge + edges_of_others[others]) / 2

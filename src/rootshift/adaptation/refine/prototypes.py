@@ -17,7 +17,7 @@ class Scaling(NamedTuple):
     angular: Tensor  # [], whether to bring each point to unit length
 
     @classmethod
-    def blank(cls, features: int) -> "Scaling":
+    def blank(cls, features: int) -> Scaling:
         return cls(torch.ones(features), torch.tensor(False))
 
     def apply(self, features: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class Space(NamedTuple):
     lift: Tensor  # []
 
     @classmethod
-    def blank(cls, features: int) -> "Space":
+    def blank(cls, features: int) -> Space:
         return cls(*map(torch.zeros, ((features,), (features, features), ())))
 
     def directions(self, points: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ class PrototypeClassifier(NamedTuple):
     bias: Tensor  # [classes]
 
     @classmethod
-    def blank(cls, features: int, classes: int) -> "PrototypeClassifier":
+    def blank(cls, features: int, classes: int) -> PrototypeClassifier:
         return cls(*Space.blank(features), *map(torch.zeros, ((classes, features), (), (classes,))))
 
     @property

@@ -80,7 +80,7 @@ def refine_jointly(
     if not is_enough:
         why = f"adapting needs {FEWEST_TARGET_ITEMS} different target items, not {len(rows)}"
         return keep_baseline(why, Reference(rows, before, reliable=False))
-    experts = list(map(Expert.on_target, fits, samples))
+    experts = list(map(Expert.on_target, fits, samples, strict=True))
     if _is_unshifted(experts[0]):
         why = "the target's features are like the source's"
         return keep_baseline(why, Reference(rows, before, reliable=True))

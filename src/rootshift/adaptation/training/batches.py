@@ -191,7 +191,7 @@ class _FrozenStages(Extractor):
             seeds = (pixels.flatten(1).sum(dim=1) + self._variant).tolist()
             generators = (torch.Generator().manual_seed(seed) for seed in seeds)
             change = degrade if self._degrades else augment
-            pixels = torch.cat(list(map(change, pixels.split(1), generators)))
+            pixels = torch.cat(list(map(change, pixels.split(1), generators, strict=True)))
         values = self.backbone.run(self.backbone.normalise(pixels), stop=self._stop)
         is_pooled = self._stop == len(self.backbone.stages)
         return values.flatten(2).float() if is_pooled else values.half().contiguous()

@@ -61,6 +61,6 @@ class Schedule:
         last = "the last block" if self.last_blocks == 1 else "the last blocks"
         return {"head": "the head", "last": last, "all": "the whole network"}[self.train]
 
-    def overridden_by(self, training: Training) -> "Schedule":
+    def overridden_by(self, training: Training) -> Schedule:
         given: dict[str, Any] = {f.name: getattr(training, f.name, None) for f in fields(self)}
         return replace(self, **{name: value for name, value in given.items() if value is not None})

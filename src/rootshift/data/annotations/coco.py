@@ -145,7 +145,9 @@ def _around_results(name: str, results: list[CocoObject], tree: Tree) -> CocoFil
     files = {found.image_id: found.file_name or str(found.image_id) for found in results}
     ids = sorted({found.category_id for found in results}, key=str)
     return CocoFile(
-        [*map(CocoImage, files, files.values())], [CocoCategory(i, i) for i in ids], results
+        [*map(CocoImage, files, files.values(), strict=True)],
+        [CocoCategory(i, i) for i in ids],
+        results,
     )
 
 

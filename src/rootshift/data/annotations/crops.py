@@ -38,7 +38,7 @@ class Scene(Store):
     boxes: int = 1
 
     @contextmanager
-    def opened(self, reader: Reader) -> Iterator[Callable[[int], "_SharedImage"]]:
+    def opened(self, reader: Reader) -> Iterator[Callable[[int], _SharedImage]]:
         shared = _SharedImage(self.image.file.fetch(reader), self.size)
         yield lambda _: shared
 
@@ -79,7 +79,7 @@ class Box(ImageItem):
     shared: _SharedImage | None = field(default=None, repr=False)  # Once it has been fetched.
 
     @classmethod
-    def of(cls, scene: Scene, xyxy: Sequence[int]) -> "Box":
+    def of(cls, scene: Scene, xyxy: Sequence[int]) -> Box:
         left, top, right, bottom = xyxy
         return cls(box_name(scene.image, xyxy), scene, (left, top, right, bottom))
 

@@ -27,7 +27,7 @@ class Span(NamedTuple):
     numbers: Numbers
 
     @classmethod
-    def around(cls, spans: Iterable["Span"]) -> "Span":
+    def around(cls, spans: Iterable[Span]) -> Span:
         lows, highs, numbers = zip(*spans, strict=True)
         return cls(min(lows), max(highs), numbers[highs.index(max(highs))])
 
@@ -84,7 +84,7 @@ class PixelScale:
     bands: tuple[int, ...] | None = None  # One or three, counted from 1.
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "PixelScale":
+    def from_json(cls, saved: Mapping[str, Any]) -> PixelScale:
         window, bands = saved["window"], saved["bands"]
         return cls(Window(**window) if window else None, tuple(bands) if bands else None)
 

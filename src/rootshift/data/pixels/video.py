@@ -99,7 +99,7 @@ class VideoFrame(StoredImage):
     store: Video
 
     @classmethod
-    def of(cls, video_name: str, video: Video, time: int) -> "VideoFrame":
+    def of(cls, video_name: str, video: Video, time: int) -> VideoFrame:
         return cls(video_name + _mark(time), video, time)
 
     def location(self) -> str | None:

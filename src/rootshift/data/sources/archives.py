@@ -62,7 +62,7 @@ def images_folder(root: str | Path | None) -> Tree:
     return tree
 
 
-def _open_archive(path: Path) -> "ArchiveFolder":
+def _open_archive(path: Path) -> ArchiveFolder:
     archive = _Zip(path) if path.suffix.lower() == ".zip" else _Tar(path)
     try:
         archive.list_members()

@@ -84,7 +84,7 @@ def reopen_items(locations: Iterable[tuple[str | None, OpenOptions]]) -> list[It
     for location, options in locations:
         try:
             items.append(reopen(location, options) if location else None)
-        except (RootshiftError, KeyError):
+        except RootshiftError, KeyError:
             items.append(None)
     return items
 

@@ -27,7 +27,7 @@ class Table:
     def place(self, row: int) -> str:
         return f"line {self.lines[row]}" if self.lines else f"row {row}"
 
-    def with_header_as_row(self) -> "Table":
+    def with_header_as_row(self) -> Table:
         cells = ([name, *column] for name, column in self.columns.items())
         lines = [self.header_line or 1, *(self.lines or ())]
         return Table(self.name, by_name((), list(cells)), lines, notes=self.notes)

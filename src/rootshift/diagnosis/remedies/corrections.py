@@ -59,7 +59,7 @@ class Correction:
             lines="\n".join(f"    {line}" for line in text.split("\n")),
         )
 
-    def joined(self, other: "Correction") -> "Correction":
+    def joined(self, other: Correction) -> Correction:
         """What was done last is undone first."""
         order = (COLOURS, *ORDER)
         steps = sorted(self.steps + other.steps, key=lambda step: -order.index(step[0]))
