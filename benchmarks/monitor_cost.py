@@ -28,7 +28,8 @@ def rows(data, scratch):
     os.environ["ROOTSHIFT_CACHE"] = str(scratch / "cache")
     photos = rootshift.open_collection(data / "office31" / "amazon")
     order = np.random.default_rng(0).permutation(len(photos)).tolist()
-    reference, batches = photos.select(order[:300]), map(photos.select, batched(order[300:], SIZE))
+    reference = photos.select(order[:300])
+    batches = map(photos.select, batched(order[300:], SIZE, strict=False))
     folder = scratch / "watch"
     rootshift.monitor(reference, next(batches), folder)
     verbs = rootshift.features, partial(rootshift.monitor, None, out=folder)

@@ -1,7 +1,9 @@
 """The `rootshift` command: parse, call the library, print. Nothing here imports torch."""
 
+import atexit
 import gc
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -68,10 +70,20 @@ def program() -> None:
     """`main`, in a process that is ours alone."""
     # Imports make a million lasting objects. Walking them again and again takes a second.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    code = [1]
+    # So does taking them apart at the end. Registered first, this runs after all other clean-up.
+    atexit.register(lambda: _end_now(code[0]))
     try:
         main()
-    finally:
-        gc.freeze()  # Or the interpreter walks them all once more as it ends.
+    except SystemExit as stop:
+        code[0] = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        raise
+
+
+def _end_now(code: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
 
 
 def main() -> None:

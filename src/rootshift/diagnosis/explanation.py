@@ -115,9 +115,10 @@ class Explanation(Result):
             return None
         sentence = "No known cause explains the difference."
         if self.causes:
-            sentence = f"The known causes explain little of it ({1 - self.unexplained:.0%})."
-        if share := sum(group.share for group in self.unmatched):
-            sentence += f" {share:.0%} of the target's images have no counterpart in the source."
+            share = f"{1 - self.unexplained:.0%}"
+            sentence = f"The known causes explain little ({share}) of what the backbone sees."
+        if alone := sum(group.share for group in self.unmatched):
+            sentence += f" {alone:.0%} of the target's images have no counterpart in the source."
         return sentence
 
     @property

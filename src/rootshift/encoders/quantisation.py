@@ -36,9 +36,8 @@ class Ranges(NamedTuple):
 class Int8Linear:
     def __init__(self, linear: nn.Linear, ranges: Ranges, gain: Tensor | None = None) -> None:
         """`gain` multiplies each output."""
-        weight, bias = linear.weight, linear.bias
-        if gain is not None:
-            weight, bias = gain[:, None] * weight, gain * bias
+        weight = linear.weight if gain is None else gain[:, None] * linear.weight
+        bias = linear.bias if gain is None else gain * linear.bias
         stepped = weight * ranges.step
         # Without VNNI, neighbouring products are summed in 16 bits. This keeps them from overflow.
         pairs = stepped[:, ::2] + stepped[:, 1::2]

@@ -26,7 +26,8 @@ class ChangeTest:
         self._degrees = self._variance**2 / float(
             (centred.T @ centred / self._size).square().sum() + TINY
         )
-        self._looks_deviation, self._looks = torch.std_mean(reference.looks, dim=0)
+        deviation, self._looks = torch.std_mean(reference.looks, dim=0)
+        self._looks_deviation = deviation + torch.tensor([look.slight for look in LOOKS.values()])
 
     def distance(self, frames: Frames) -> float:
         """Between the mean features, squared, over the reference's variance. Chance gives 0."""
@@ -44,14 +45,16 @@ class ChangeTest:
 
     def looks(self, frames: Frames) -> list[str]:
         """The words for how these images differ, the strongest first."""
-        effects = (frames.looks.mean(dim=0) - self._looks) / (self._looks_deviation + 0.005)
+        effects = (frames.looks.mean(dim=0) - self._looks) / self._looks_deviation
         least = max(_LEAST_EFFECT, _STANDARD_ERRORS * self._noise(frames) ** 0.5)
         ranked = sorted(
             zip(effects.tolist(), LOOKS.values(), strict=True), key=lambda e: -abs(e[0])
         )
         strongest = abs(ranked[0][0])
         return [
-            words[e > 0] for e, words in ranked[:_LOOKS_NAMED] if abs(e) > max(least, strongest / 2)
+            look.risen if e > 0 else look.fallen
+            for e, look in ranked[:_LOOKS_NAMED]
+            if abs(e) > max(least, strongest / 2)
         ]
 
     def _noise(self, frames: Frames) -> float:

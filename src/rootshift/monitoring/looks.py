@@ -1,19 +1,27 @@
 """A few plain measures of an image, which name the likely cause of a change."""
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
 from rootshift.aliases import Floats
 
-# How each reads when it has fallen, and when it has risen.
+
+class Look(NamedTuple):
+    fallen: str
+    risen: str
+    slight: float  # A change that is hard to see, however uniform the reference is.
+
+
 LOOKS = {
-    "brightness": ("darker", "brighter"),
-    "contrast": ("lower in contrast", "higher in contrast"),
-    "saturation": ("paler in colour", "more vivid in colour"),
-    "warmth": ("bluer", "redder"),
-    "tint": ("more purple", "greener"),
-    "sharpness": ("blurrier", "sharper"),
-    "noise": ("smoother", "noisier"),
+    "brightness": Look("darker", "brighter", 5),
+    "contrast": Look("lower in contrast", "higher in contrast", 5),
+    "saturation": Look("paler in colour", "more vivid in colour", 0.02),
+    "warmth": Look("bluer", "redder", 0.02),
+    "tint": Look("more purple", "greener", 0.01),
+    "sharpness": Look("blurrier", "sharper", 0.15),
+    "noise": Look("smoother", "noisier", 0.4),
 }
 _COARSE = 7  # Averaging blocks of this side takes out a sensor's noise.
 _TAILS = (0.03, 0.97)  # A timestamp on a dead camera's frame lies outside them.
