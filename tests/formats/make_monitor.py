@@ -26,4 +26,5 @@ if __name__ == "__main__":
     folder.mkdir()
     for batch in (images(30, seed=2)[0], np.zeros((12, 32, 32, 3), np.uint8)):
         check(images(45, seed=1), batch, folder)
-    (folder / ".rootshift-lock").unlink(missing_ok=True)
+    for name in (".rootshift-lock", "report.html"):
+        (folder / name).unlink(missing_ok=True)

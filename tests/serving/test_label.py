@@ -7,7 +7,8 @@ import httpx
 import pytest
 
 import rootshift
-from tests.support import read_csv, run
+from tests.annotated import scenes, write_yolo
+from tests.support import labels_by_name, read_csv, run
 
 
 def answer(client, state=None, **given):
@@ -100,3 +101,16 @@ def test_a_collection_that_has_moved_or_was_in_memory_is_asked_for(
     )
     with pytest.raises(rootshift.RootshiftError, match="give the target again"):
         rootshift.label(out)
+
+
+def test_boxes_are_labelled_like_any_other_items(labelling, tiny, tmp_path):
+    source, target = (write_yolo(tmp_path / f"{seed}", scenes(5, seed)) for seed in (1, 2))
+    assert run("adapt", source, target, "--out", tmp_path / "model", *tiny).code == 0
+    truth = labels_by_name(target)
+    with labelling(tmp_path / "model") as client:
+        item = client.get("state").json()["item"]
+        assert client.get(f"pictures/target/{item['row']}").status_code == 200
+        answer(client, name=truth[item["name"]]).raise_for_status()
+    (saved,) = read_csv(tmp_path / "model" / "labels.csv")
+    assert saved["label"] == truth[saved["path"]]
+    assert client.outcome.result() is not None

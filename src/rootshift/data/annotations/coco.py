@@ -121,7 +121,7 @@ def read_coco(name: str, text: str, tree: Tree, options: OpenOptions) -> Collect
     table = BoxTable(
         owners,
         np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]),
-        looked_up("category_id", {c.id: str(c.name) for c in data.categories}),
+        looked_up("category_id", {c.id: str(c.name).strip() or str(c.id) for c in data.categories}),
         np.array([found.score for found in data.annotations]),
         place,
         data.annotations,

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from rootshift.data.annotations.coco import coco_files, read_coco
 from rootshift.data.annotations.companions import class_names_near, names_in, settings_in, text_of
@@ -154,7 +155,8 @@ def _with_masks(
 
 def _scenes(name: str, tree: Tree, paths: Sequence[str]) -> Collection:
     """Named from the folder that holds them all, so that every format names them alike."""
-    top = posixpath.commonprefix([*paths]).rfind("/") + 1
+    folders = zip(*(end(paths).split("/")[:-1] for end in (min, max)), strict=False)
+    top = sum(len(first) + 1 for first, _ in takewhile(lambda pair: pair[0] == pair[1], folders))
     return Collection.of(name, (ImageFile(path[top:], tree.file(path)) for path in paths))
 
 
