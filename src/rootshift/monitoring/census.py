@@ -22,7 +22,8 @@ class Census:
     names: tuple[str, ...]
     counts: Tensor  # [images, classes]
     # [images, classes, 4], the mean of each image's objects, and NaN without any: the logarithms
-    # of size and of width over height, and the centre. All are in shares of the image.
+    # of size and of width over height, and the centre. All are in shares of the image. Objects
+    # count by their area, or the fragments of a mask would drown the rest.
     geometry: Tensor
     crops: Frames | None  # A sample, with at most one object of a class from each image.
     read: SampledBatch | None = None  # The same sample, unless the census is a saved one.
@@ -37,18 +38,19 @@ class Census:
         index_of = {name: index for index, name in enumerate(names)}
         index_of |= {name: index_of[same] for name, same in match.known_as.items()}
         counts = np.zeros((len(found), len(names)), np.float32)
-        sums = np.zeros((*counts.shape, 4), np.float32)
+        areas, sums = np.zeros_like(counts), np.zeros((*counts.shape, 4), np.float32)
         for row, (size, xyxy, classes) in enumerate(found):
             indices = np.array([index_of[name] for name in classes], int)
             sides, centres = xyxy[:, 2:] - xyxy[:, :2], (xyxy[:, 2:] + xyxy[:, :2]) / 2 / size
             logs = np.log(sides / size).mean(axis=1), np.log(sides[:, 0] / sides[:, 1])
             np.add.at(counts[row], indices, 1)
-            np.add.at(sums[row], indices, np.column_stack([*logs, centres]))
+            np.add.at(areas[row], indices, area := sides.prod(axis=1))
+            np.add.at(sums[row], indices, area[:, None] * np.column_stack([*logs, centres]))
         read = None
         if counts.any():
             crops = _one_from_each_image(boxes_of(images))
             read = replace(sampler, model=None, classes=names, most=len(crops)).read(crops)
-        geometry = torch.from_numpy(sums) / torch.from_numpy(counts)[..., None]
+        geometry = torch.from_numpy(sums) / torch.from_numpy(areas)[..., None]
         frames, skipped = (read.frames, read.images.skipped) if read else (None, images.skipped)
         return cls(names, torch.from_numpy(counts), geometry, frames, read, skipped)
 

@@ -1,9 +1,11 @@
 """Whether a batch differs from the reference by more than chance, and the likely cause."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from scipy.special import chdtrc
+from torch.nn import functional as F
 
 from rootshift.learning import TINY
 from rootshift.monitoring.frames import Frames
@@ -14,6 +16,7 @@ _LEAST_DISTANCE = 0.005
 _STANDARD_ERRORS = 4.5
 _LEAST_EFFECT = 0.4  # In the reference's standard deviations.
 _LOOKS_NAMED = 2
+_MOST_SHUFFLES = 20_000
 _LEAST_MIX_CHANGE = 0.15
 
 
@@ -59,6 +62,23 @@ class ChangeTest:
 
     def _noise(self, frames: Frames) -> float:
         return 1 / frames.size + 1 / self._size
+
+
+def survives_shuffling(first: Frames, second: Frames, p_value: float) -> bool:
+    """A permutation test of the means. It holds for a few images, where `ChangeTest` does not."""
+    features = torch.cat([first.features, second.features])
+    looks = torch.cat([first.looks, second.looks])
+    features, looks = features - features.mean(dim=0), looks - looks.mean(dim=0)
+    points = torch.hstack(
+        [features / (features.norm() + TINY), F.normalize(looks, dim=0) / len(LOOKS) ** 0.5]
+    )
+    sides = torch.tensor([1 / first.size] * first.size + [-1 / second.size] * second.size)
+    count, random = min(math.ceil(2 / p_value), _MOST_SHUFFLES), torch.Generator().manual_seed(0)
+    shuffled = torch.vstack(
+        [sides, sides[torch.rand(count, len(sides), generator=random).argsort()]]
+    )
+    gaps = (shuffled @ (points @ points.T) * shuffled).sum(dim=1)
+    return int((gaps[1:] >= gaps[0] * (1 - 1e-4)).sum()) < max(p_value * count - 1, 1)
 
 
 def likely_cause(looks: Sequence[str], mix: dict[str, float], usual: dict[str, float]) -> str:

@@ -11,7 +11,7 @@ from scipy import stats
 from torch import Tensor
 
 from rootshift.monitoring.census import Census
-from rootshift.monitoring.change import ChangeTest
+from rootshift.monitoring.change import ChangeTest, survives_shuffling
 from rootshift.monitoring.frames import Frames
 from rootshift.monitoring.witness import Witness
 
@@ -165,7 +165,10 @@ class _Looks:
                 text += f", and {after:.0%} resemble another class, up from {before:.0%}"
                 loss = after - before
         finding = ObjectFinding("look", text, min(risk + loss, 1), loss)
-        return distance, confused, [finding] if test.has_changed(target, p_value=alpha) else []
+        is_found = test.has_changed(target, p_value=alpha) and survives_shuffling(
+            source, target, alpha
+        )
+        return distance, confused, [finding] if is_found else []
 
     def examples(self, index: int) -> tuple[tuple[str, ...], tuple[ObjectPair, ...]]:
         source, target = self._sides
