@@ -152,8 +152,8 @@ def summary(name, table):
         for c, truth in scored[["check", "truth"]].to_numpy()
         if c.estimate.reliable
     ]
-    in_range = pd.Series([e.low <= truth / 100 <= e.high for e, truth in told])
-    error = np.mean([abs(100 * e.accuracy - truth) for e, truth in told])
+    in_range = pd.Series([e.low <= truth / 100 <= e.high for e, truth in told], dtype=bool)
+    error = pd.Series([abs(100 * e.accuracy - truth) for e, truth in told], dtype=float).mean()
     return (
         name,
         *(

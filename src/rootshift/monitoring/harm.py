@@ -23,7 +23,7 @@ _MARGIN = 0.04  # Beyond sampling noise.
 _BELOW_A_LOSS, _ABOVE_A_LOSS = 0.8, 0.4
 _LEAST_VARIANCE = 0.25  # As a share of that of plain right and wrong.
 _LEAST_RATE = 0.03
-_LEAST_SURENESS = 0.75
+_LEAST_SURENESS = 0.75  # A weaker witness still sees large losses, but cannot give an accuracy.
 
 
 class Harm(NamedTuple):
@@ -44,6 +44,7 @@ class HarmEstimator:
         # An answer that turns wrong costs only as much chance as the witness gave the right one.
         sureness = beliefs.gather(1, taught.clamp(min=0)[:, None])[taught != UNKNOWN].mean()
         self._gain = 1 / max(float(sureness), _LEAST_SURENESS)
+        self._is_sure = float(sureness) >= _LEAST_SURENESS
         self._usual = UsualRate(1 - float(chances.mean()), reference.size)
         rate = max(self._usual.rate, _LEAST_RATE)
         self._variance = max(float(chances.var()), _LEAST_VARIANCE * rate * (1 - rate))
@@ -104,7 +105,8 @@ class HarmEstimator:
             math.hypot(noise, _MARGIN + share * abs(loss))
             for share in (_BELOW_A_LOSS, _ABOVE_A_LOSS)
         )
-        if is_told and self.accuracy is not None and items >= FEWEST_FOR_A_FIGURE:
+        is_earned = is_told and self._is_sure and items >= FEWEST_FOR_A_FIGURE
+        if is_earned and self.accuracy is not None:
             low, high = max(accuracy - below, 0), min(accuracy + above, 1)
             return AccuracyEstimate(accuracy, low, high, True)
         return AccuracyEstimate(accuracy, 0.0, 1.0, False)
