@@ -14,6 +14,7 @@ MARKS = 4  # Half of them for each side.
 _CANDIDATES_AN_IMAGE = 2
 _FEWEST_MARKED_IMAGES = 4
 _LEAST_LEAD = 1.5  # A marked image's response, over the strongest on the other side.
+_COST_OF_A_WEAK_MATCH = 3
 _SHRINKAGE = 0.01
 _IMAGES_AT_ONCE = 32
 _IMAGES_FOR_COVARIANCE = 96
@@ -54,7 +55,7 @@ def find_marks(features: Tensor, is_target: Tensor) -> Marks:
         # An image has a mark or not. Many weak matches mean a gradual trait, such as shading.
         weak = ((responses[is_own] > rivals) & ~matches).sum(dim=0)
         for column in columns:
-            lead, best = (matches.sum(dim=0) - weak).max(dim=0)
+            lead, best = (matches.sum(dim=0) - _COST_OF_A_WEAK_MATCH * weak).max(dim=0)
             # What most images show, training finds unaided and maps better.
             if lead < _FEWEST_MARKED_IMAGES or matches[:, best].sum() > is_own.sum() / 2:
                 break
