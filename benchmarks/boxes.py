@@ -10,9 +10,11 @@ from sklearn.metrics import balanced_accuracy_score
 
 import rootshift
 from benchmarks.common import compute_parser, in_parallel, print_table, run_python
+from rootshift.data.annotations.crops import Box, Scene
+from rootshift.data.collection import Collection
 
 LABS = "bccd", "pbc", "raabin"
-CORRUPTED = 0.2
+CORRUPTED, TOUCHING = 0.2, 0.1
 IMAGES, BOXES_AN_IMAGE = 100_000, 10
 
 
@@ -35,6 +37,29 @@ def classified(args, source_lab, target_lab):
         np.mean(adapted != truth, where=~is_wrong),
     )
     return f"{source_lab} to {target_lab}", *(f"{100 * score:.1f}" for score in scores)
+
+
+def false_boxes(target, random):
+    """Boxes of a true one's size, at places where they hardly touch any object."""
+    scenes = target.whole_images
+    for image, annotation in zip(scenes.items, scenes.annotations, strict=True):
+        (size, xyxy, _), taken = annotation.objects(), annotation.foreground()
+        for left, top, right, bottom in random.choice(xyxy, 50).tolist():
+            width, height = right - left, bottom - top
+            x, y = random.integers(np.subtract(size, (width, height)) + 1).tolist()
+            if taken[y : y + height, x : x + width].mean() < TOUCHING:
+                yield Box.of(Scene(image, size), (x, y, x + width, y + height))
+                break
+
+
+def flagged(args, source_lab, target_lab):
+    source, target = (args.data / "boxes" / lab for lab in (source_lab, target_lab))
+    true = rootshift.open_collection(target)
+    boxes = Collection.of("boxes", [*true.items, *false_boxes(true, np.random.default_rng(0))])
+    predictions = rootshift.adapt(source, boxes, device=args.device).predictions.predictions
+    of_true, of_false = np.split(np.array([p.unfamiliar for p in predictions]), [len(true)])
+    shares = (f"{100 * flags.mean():.0f}" for flags in (of_false, of_true))
+    return f"{source_lab} to {target_lab}", len(of_false), *shares
 
 
 def opening():
@@ -63,10 +88,14 @@ def opening():
 
 if __name__ == "__main__":
     parser = compute_parser(__doc__)
-    parser.add_argument("part", choices=("labels", "opening"))
+    parser.add_argument("part", choices=("labels", "false", "opening"))
     args = parser.parse_args()
     if args.part == "opening":
         print_table(("Boxes", "Seconds", "Peak GB"), opening())
+    elif args.part == "false":
+        pairs = [(args, *pair) for pair in zip(LABS, (*LABS[1:], LABS[0]), strict=True)]
+        header = "Task", "False boxes", "Flagged, %", "True boxes flagged, %"
+        print_table(header, in_parallel(flagged, pairs, args.jobs))
     else:
         header = "Task", "none", "Default", "Wrong labels put right", "Right labels made wrong"
         pairs = [(args, *pair) for pair in permutations(LABS, 2)]

@@ -11,6 +11,8 @@ from huggingface_hub import try_to_load_from_cache
 from torch.nn import functional as F
 
 import rootshift
+from rootshift.encoders.encoder import Concatenation
+from rootshift.encoders.runtime import Runtime
 from tests.support import glyphs, read_csv
 
 NAME = "vit_small_patch14_dinov2.lvd142m"
@@ -64,3 +66,14 @@ def test_a_saved_model_predicts_the_same_without_the_slow_imports(tmp_path):
     assert read_csv(tmp_path / "p.csv")[0]["label"] == adapted.predictions.labels[0]
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert not imported & {"timm", "torchvision", "scipy.stats", "sklearn", "pandas"}
+
+
+@pytest.mark.skipif(not Runtime.choose("cpu").quantises, reason="needs an x86 processor")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@torch.inference_mode()
+def test_int8_holds_on_a_plain_background_and_for_encoders_that_share_a_network(dtype):
+    encoder = rootshift.Engine("cpu").encoder("dinov2-small")
+    both = Concatenation({"one": encoder, "other": encoder.with_spec()}, [384, 384])
+    pixels = torch.tensor(np.array(glyphs(1, seed=0)[0][2].resize((224, 224))))[None, None]
+    fast = both.for_inference(Runtime(torch.device("cpu"), dtype, quantises=True))
+    assert F.cosine_similarity(fast(pixels).view(2, -1), encoder(pixels)).min() > 0.995

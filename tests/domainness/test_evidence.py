@@ -29,3 +29,8 @@ def test_a_mark_on_a_few_target_images_ranks_first_and_is_placed(features):
 def test_like_collections_have_no_marks_and_pale_maps(features):
     assert not find_marks(features.flatten(1, 2), torch.tensor(IS_TARGET)).weight.any()
     assert np.abs(evidence(features).scores).max() < 1
+
+
+def test_a_trait_that_comes_by_degrees_is_no_mark(features):
+    features[80:, 1, 14] += torch.linspace(0, 1, 80)[:, None] ** 2 * 2
+    assert not find_marks(features.flatten(1, 2), torch.tensor(IS_TARGET)).weight.any()

@@ -14,7 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from rootshift.cache import cache_key
 from rootshift.data.preprocessing import Preprocessing
-from rootshift.encoders.quantisation import CALIBRATED_SIZE, quantise
+from rootshift.encoders.quantisation import CALIBRATED_SIZE, is_quantised, quantise
 from rootshift.encoders.runtime import Runtime
 from rootshift.encoders.stages import (
     cut_into_stages,
@@ -217,13 +217,16 @@ class Encoder(Extractor):
         if self.is_own_module or self.dtype != torch.float32:
             return
         is_calibrated = self.has_patch_tokens and self.preprocessing.size == CALIBRATED_SIZE
-        if runtime.quantises and is_calibrated and quantise(self.network, runtime.dtype):
+        self.choose_attention(runtime)
+        # Another encoder may share the network, and have got to it first.
+        if is_quantised(self.network) or (
+            runtime.quantises and is_calibrated and quantise(self.network, runtime.dtype)
+        ):
             self._cut()
             return
         if is_timms(self.network, "ResNet"):
             _fold_batch_norm(self.network)
             self._cut()
-        self.choose_attention(runtime)
         self.network.to(runtime.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.dtype = runtime.dtype
 

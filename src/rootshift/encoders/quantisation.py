@@ -109,9 +109,11 @@ class _OneAtATime(nn.Module):
 def quantise(network: Any, dtype: torch.dtype) -> bool:
     """Replace the middle blocks, if the weights are those that were calibrated.
 
-    The first block cannot be rounded: on a plain background, that moves the features by a third.
+    The first block cannot be rounded: on a plain background, that changes the features greatly.
     """
     saved, blocks = _calibration(), network.blocks
+    if next(blocks.parameters()).dtype != torch.float32:
+        return False
     if not are_same_weights(signature(blocks[:-1]), saved["signature"].tolist()):
         return False
     network.patch_embed = _OneAtATime(network.patch_embed, torch.float32)
@@ -120,6 +122,10 @@ def quantise(network: Any, dtype: torch.dtype) -> bool:
         ranges = {layer: Ranges(*saved[f"{number}.{layer}"]) for layer in LAYERS}
         blocks[number] = Int8Block(blocks[number], ranges, dtype)
     return True
+
+
+def is_quantised(network: nn.Module) -> bool:
+    return any(isinstance(module, Int8Block) for module in network.modules())
 
 
 @cache
