@@ -172,13 +172,14 @@ def _read_manifest(folder: Path) -> tuple[str | None, dict[str, str | None]]:
 
 
 def _refuse_foreign_folder(folder: Path, kind: str, database: str | None) -> None:
-    if not folder.exists() or (database and (folder / database).is_file()):
+    if not folder.exists():
         return
     if not folder.is_dir():
         raise RootshiftError(f"{folder}: is a file; give a folder for the {kind}")
     found = _read_manifest(folder / _COMMITTED)[0] or _read_manifest(folder)[0]
     in_use = any(not path.name.startswith(".") for path in folder.iterdir())
-    if in_use and found != kind:
+    # Looked for last, since another run may be making it just now.
+    if in_use and found != kind and not (database and (folder / database).is_file()):
         raise RootshiftError(
             f"{folder}: is not empty and is not a rootshift {kind}; choose another folder"
         )
