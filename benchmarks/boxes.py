@@ -93,7 +93,7 @@ if __name__ == "__main__":
     if args.part == "opening":
         print_table(("Boxes", "Seconds", "Peak GB"), opening())
     elif args.part == "false":
-        pairs = [(args, *pair) for pair in zip(LABS, (*LABS[1:], LABS[0]), strict=True)]
+        pairs = [(args, *pair) for pair in permutations(LABS, 2)]
         header = "Task", "False boxes", "Flagged, %", "True boxes flagged, %"
         print_table(header, in_parallel(flagged, pairs, args.jobs))
     else:

@@ -4,6 +4,7 @@ import pytest
 from pycocotools.coco import COCO
 
 import rootshift
+from rootshift.data.annotations.empty_places import empty_boxes
 from tests.annotated import NAMES, coco_of, scenes, write_coco, write_voc, write_yolo
 from tests.support import labels_by_name, read_csv, run, tiny_backbone
 
@@ -97,3 +98,33 @@ def test_monitor_raises_an_alarm_when_a_class_goes(folder, boxes_model, tmp_path
     )
     assert (same.status, thinned.status) == ("ok", "alarm")
     assert thinned.reasons[0].finding.startswith("green: the count falls")
+
+
+def test_a_false_box_is_flagged_also_when_the_target_has_many(folder, tmp_path):
+    made = scenes(20, seed=5)
+    cells = [(0, x + 6, y + 6, x + 34, y + 34) for x in range(0, 160, 40) for y in (0, 40, 80)]
+    false = set()
+    for number, (_, objects) in enumerate(made):
+        taken = {(x // 40, y // 40) for _, x, y, _, _ in objects}
+        for cell in [c for c in cells if (c[1] // 40, c[2] // 40) not in taken][:3]:
+            objects.append(cell)
+            false.add(f"{number:02d}.png#xywh={cell[1]},{cell[2]},28,28")
+    write_coco(tmp_path / "found", made)
+    rootshift.adapt(folder / "source", tmp_path / "found", tmp_path / "model", backbone=BACKBONE)
+    model = rootshift.load_model(tmp_path / "model", module=BACKBONE.network)
+    found = rootshift.predict(model, tmp_path / "found").predictions
+    flagged = {prediction.path for prediction in found if prediction.unfamiliar}
+    assert false <= flagged
+    assert len(flagged - false) < 0.1 * len(found)
+
+
+def test_empty_places_touch_no_object_and_need_all_of_an_images_boxes(folder):
+    boxes = rootshift.open_collection(folder / "source")
+    images = boxes.whole_images
+    masks = {i.name: a.foreground() for i, a in zip(images.items, images.annotations, strict=True)}
+    empty = empty_boxes(boxes.items, 40, seed=0)
+    assert len(empty) == 40
+    for box in empty:
+        left, top, right, bottom = box.xyxy
+        assert masks[box.scene.image.name][top:bottom, left:right].mean() < 0.1
+    assert not empty_boxes(boxes.items[::2], 40, seed=0)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rootshift.adaptation.false_boxes import learn_background
 from rootshift.adaptation.labelling.candidates import Candidates
 from rootshift.adaptation.labelling.label_tables import Answer
 from rootshift.adaptation.labelling.lessons import LabelLearner, Lesson
@@ -61,6 +62,7 @@ def fit_and_estimate(
     """`before` is another model's target class indices; by default the source-only model's."""
     frozen = refine_problem(problem)
     fit = fit_method(problem, frozen)
+    learn_background(problem, fit)
     if before is None:
         before = decide(frozen.baseline, problem.target.features, "target").class_indices
     target = fit.features[1]

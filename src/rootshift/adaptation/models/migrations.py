@@ -14,6 +14,8 @@ def migrate(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         _to_format_4(description)
     if description["format"] < 5:
         description["learned"] = []
+    if description["format"] < 6:
+        _to_format_6(tensors)
 
 
 def _to_format_3(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -35,3 +37,9 @@ def _to_format_4(description: dict[str, Any]) -> None:
         white = whites[-1] if description["parts"] else whites[0]
         scale = {"window": {"black": 0, "white": white, "numbers": "short"}, "bands": None}
         description["scales"] = {"source": scale, "target": scale}
+
+
+def _to_format_6(tensors: dict[str, Tensor]) -> None:
+    """A boundary of zeros takes nothing for background."""
+    for name in [name for name in tensors if name.endswith("familiarity.scale")]:
+        tensors[name.removesuffix("scale") + "background"] = torch.zeros(len(tensors[name]) + 1)

@@ -29,7 +29,7 @@ from rootshift.errors import RootshiftError
 from rootshift.isolation import isolated
 from rootshift.outputs import read_description
 
-FORMAT = 5
+FORMAT = 6
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 

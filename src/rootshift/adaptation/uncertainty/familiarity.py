@@ -34,12 +34,13 @@ class Familiarity(NamedTuple):
     angular: Tensor
     landmarks: Tensor  # [landmarks, features]
     radii: Tensor  # [landmarks], squared
+    # [features + 1], weights and a bias. Above 0, a box holds no object, however near it lies.
+    background: Tensor
 
     @classmethod
     def blank(cls, landmarks: int, features: int) -> Self:
-        return cls(
-            *Scaling.blank(features), torch.zeros(landmarks, features), torch.zeros(landmarks)
-        )
+        shapes = (landmarks, features), (landmarks,), (features + 1,)
+        return cls(*Scaling.blank(features), *map(torch.zeros, shapes))
 
     @classmethod
     def fit(cls, source: SourceFit, target: Tensor | None = None) -> Self:
@@ -50,11 +51,13 @@ class Familiarity(NamedTuple):
             target = source.scaling.apply(target)
             sides.append(target[_belonging(target, points, source.scaling)])
         found = zip(*(_landmarks(side, source.scaling) for side in sides), strict=True)
-        return cls(*source.scaling, *map(torch.cat, found))
+        landmarks, radii = map(torch.cat, found)
+        return cls(*source.scaling, landmarks, radii, torch.zeros(points.shape[1] + 1))
 
     def flags(self, features: Tensor) -> Tensor:
         points = Scaling(self.scale, self.angular).apply(features)
-        return (_squared_distances(points, self.landmarks) - self.radii).amin(dim=1) > 0
+        is_far = (_squared_distances(points, self.landmarks) - self.radii).amin(dim=1) > 0
+        return is_far | ((points * self.background[:-1]).sum(dim=1) + self.background[-1] > 0)
 
 
 def _belonging(target: Tensor, source: Tensor, scaling: Scaling) -> Tensor:

@@ -1,0 +1,42 @@
+"""Teaching a model of boxes to flag those that hold no object."""
+
+import torch
+
+from rootshift.adaptation.models.buffers import Stored
+from rootshift.adaptation.problem import Fit, Problem
+from rootshift.adaptation.refine.prototypes import Scaling
+from rootshift.adaptation.uncertainty.familiarity import Familiarity
+from rootshift.data.annotations.empty_places import empty_boxes
+from rootshift.data.collection import Collection
+
+_FEWEST_EMPTY, _MOST_EMPTY = 20, 200
+_MOST_OBJECTS = 4000
+_PENALTY = 1 / 30  # For points of unit length.
+_SPARED = 0.95  # Of each class, at least. A class may look like background, or be unmarked in it.
+
+
+def learn_background(problem: Problem, fit: Fit) -> None:
+    """Set the head's boundary between the source's objects and the empty places beside them."""
+    empty = empty_boxes(problem.source.collection.items, _MOST_EMPTY, seed=problem.seed)
+    if fit.extractor is None or len(empty) < _FEWEST_EMPTY:
+        return
+    from sklearn.linear_model import LogisticRegression  # Slow to import, and only for boxes.
+
+    stored = next(
+        part
+        for part in fit.head.modules()
+        if isinstance(part, Stored) and isinstance(part.get(), Familiarity)
+    )
+    familiarity: Familiarity = stored.get()
+    background = problem.engine.read(Collection.of("empty places", empty), fit.extractor).features
+    objects = fit.features[0][:_MOST_OBJECTS]
+    features = torch.cat([objects, background])[:, : len(familiarity.scale)]
+    points = Scaling(familiarity.scale, familiarity.angular).apply(features)
+    penalty = _PENALTY * float(points.square().sum(dim=1).mean())
+    boundary = LogisticRegression(alpha=penalty, class_weight="balanced", max_iter=1000)
+    boundary.fit(points.numpy(), [False] * len(objects) + [True] * len(background))
+    weights, labels = torch.tensor(boundary.coef_[0]).float(), problem.source.labels[:_MOST_OBJECTS]
+    scores = points[: len(objects)] @ weights
+    highest = max(float(scores[labels == label].quantile(_SPARED)) for label in labels.unique())
+    familiarity.background[:-1] = weights
+    familiarity.background[-1] = min(float(boundary.intercept_[0]), -highest)
