@@ -1,14 +1,15 @@
 """Arrays that are costly to compute, kept on disk under a hash of what they came from.
 
-An entry is one `.npz` file. Writing it is a rename and the format has a checksum, so runs may
+An entry is one file: safetensors inside zlib, for its checksum. Writing it is a rename, so runs may
 share a cache, and a kill or a damaged entry costs no more than computing that entry again.
+On a GPU this file's work for each item sets the pace, so paths are plain strings.
 """
 
 import hashlib
 import logging
 import os
 import time
-import uuid
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,13 +57,11 @@ class Cache:
         self._writable = True
 
     def get(self, key: str) -> NDArray[Any] | None:
-        import numpy as np
-
         path = self._path(key)
         try:
-            with path.open("rb") as file:
-                array = np.load(file)["array"]
-        except Exception:  # Missing or damaged, in whatever way: compute it again.
+            with open(path, "rb", buffering=0) as file:
+                array = _decoded(file.read())
+        except OSError, zlib.error:  # Missing or damaged: compute it again.
             return None
         with suppress(OSError):
             now = time.time()
@@ -70,29 +69,27 @@ class Cache:
         return array
 
     def put(self, key: str, array: NDArray[Any], *, compress: bool = False) -> None:
-        import numpy as np
-
         if not self._writable:
             return
         path = self._path(key)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}")
+        partial = f"{path}.{os.urandom(8).hex()}"
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                (np.savez_compressed if compress else np.savez)(file, array=array)
-                self._untrimmed_bytes += file.tell()
-            partial.replace(path)
+            if not os.path.isdir(folder := os.path.dirname(path)):
+                os.makedirs(folder, exist_ok=True)
+            with open(partial, "wb") as file:
+                self._untrimmed_bytes += file.write(_encoded(array, compress))
+            os.replace(partial, path)
         except OSError as error:
             self._writable = False
             logger.warning("Going on without the cache in %s: %s", self.folder, error.strerror)
             with suppress(OSError):
-                partial.unlink()
+                os.unlink(partial)
         if self._untrimmed_bytes > self.limit_bytes * _HEADROOM:
             self._trim()
 
     def discard(self, key: str) -> None:
         with suppress(OSError):
-            self._path(key).unlink()
+            os.unlink(self._path(key))
 
     def keep_to_limit(self) -> None:
         """Call after writing. The folder is scanned once, and then as the headroom is used."""
@@ -116,9 +113,9 @@ class Cache:
         sizes = [size for _, size, _ in self._entries()]
         return CacheUsage(str(self.folder), len(sizes), sum(sizes), self.limit_bytes)
 
-    def _path(self, key: str) -> Path:
+    def _path(self, key: str) -> str:
         name = cache_key(__version__, key)  # A new release may decode, render or train differently.
-        return self.folder / name[:2] / f"{name[2:]}.npz"
+        return f"{self.folder}/{name[:2]}/{name[2:]}.entry"
 
     def _entries(self) -> list[tuple[float, int, Path]]:
         """Last use, size and path of each entry. Other files in the folder are not ours."""
@@ -128,3 +125,16 @@ class Cache:
                 status = path.stat()
                 entries.append((status.st_mtime, status.st_size, path))
         return entries
+
+
+def _encoded(array: NDArray[Any], compress: bool) -> bytes:
+    from safetensors.numpy import save  # It imports numpy, which `rootshift cache` can do without.
+
+    level = zlib.Z_DEFAULT_COMPRESSION if compress else zlib.Z_NO_COMPRESSION
+    return zlib.compress(save({"array": array.astype(array.dtype, "C", copy=False)}), level)
+
+
+def _decoded(entry: bytes) -> NDArray[Any]:
+    from safetensors.numpy import load
+
+    return load(zlib.decompress(entry))["array"]

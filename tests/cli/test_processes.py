@@ -36,7 +36,7 @@ def start(*arguments, launcher=("-m", "rootshift"), env=None, **options):
 
 
 def wait_for_entries(process, cache_folder, count):
-    while len(list(cache_folder.glob("*/*.npz"))) < count:
+    while len(list(cache_folder.glob("*/*.entry"))) < count:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.01)
 
@@ -75,7 +75,7 @@ def test_a_killed_run_is_continued_from_the_cache(source, target, tiny, cache_fo
     wait_for_entries(process, cache_folder, 50)
     process.kill()
     process.communicate()
-    kept = {file: file.stat().st_ino for file in cache_folder.glob("*/*.npz")}
+    kept = {file: file.stat().st_ino for file in cache_folder.glob("*/*.entry")}
     assert run(*command).code == 0
     assert {file: file.stat().st_ino for file in kept} == kept
 

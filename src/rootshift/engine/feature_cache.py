@@ -1,6 +1,7 @@
 """Where an extractor's features of each item are kept in the cache."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ class FeatureCache:
         fingerprint: Callable[[Extractor], str],
         runtime: Runtime,
     ) -> None:
-        parts, self._cuts = extractor.split()
+        parts, cuts = extractor.split()
+        self._columns = [slice(*ends) for ends in pairwise([0, *cuts, None])]
         self._cache = cache
         precision = runtime.dtype, runtime.quantises
         self._identities = [cache_key(fingerprint(part), precision) for part in parts]
@@ -29,11 +31,11 @@ class FeatureCache:
     def get(self, digest: str) -> NDArray[Any] | None:
         found = []
         for identity in self._identities:
-            if (features := self._cache.get(cache_key(identity, digest))) is None:
+            if (features := self._cache.get(identity + digest)) is None:
                 return None
             found.append(features)
         return np.concatenate(found)
 
     def put(self, digest: str, features: NDArray[Any]) -> None:
-        for identity, part in zip(self._identities, np.split(features, self._cuts), strict=True):
-            self._cache.put(cache_key(identity, digest), part)
+        for identity, columns in zip(self._identities, self._columns, strict=True):
+            self._cache.put(identity + digest, features[columns])
