@@ -29,6 +29,9 @@ def slices_of(collection: Collection, by: str) -> dict[str, Collection]:
     skipped: dict[str, list[Skipped]] = defaultdict(list)
     for file in collection.skipped:
         skipped[_value(file.columns.get(column) if column else _folder(file.path))].append(file)
+    skipped_boxes: dict[str, list[Skipped]] = defaultdict(list)
+    for box in collection.skipped_boxes:
+        skipped_boxes[_folder(box.path)].append(box)
     if not column and {*rows} == {NO_VALUE}:
         raise RootshiftError(f"{collection.name}: has no column {by}, and no subfolders")
     # A stray file that lies beside the slices is no slice of its own.
@@ -43,7 +46,7 @@ def slices_of(collection: Collection, by: str) -> dict[str, Collection]:
             collection.select(rows[value]),
             name=f"{value} in {collection.name}",
             skipped=tuple(skipped[value]),
-            skipped_boxes=tuple(b for b in collection.skipped_boxes if _folder(b.path) == value),
+            skipped_boxes=tuple(skipped_boxes[value]),
             whole_images=scenes.get(value),
         )
         for value in values
