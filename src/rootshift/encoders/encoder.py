@@ -164,7 +164,9 @@ class Encoder(Extractor):
         """From `[..., H, W, 3]` in 0..255 to the network's input, `[..., 3, H, W]`."""
         if self.spec.standardises:
             return standardise(pixels.float()).to(self.dtype).movedim(-1, -3)
-        return ((pixels - self.mean) / self.std).to(self.dtype).movedim(-1, -3)
+        # As whole rows, since torch would loop over three values at a time.
+        mean, std = (values.repeat(pixels.shape[-2], 1) for values in (self.mean, self.std))
+        return ((pixels.float() - mean) / std).to(self.dtype).movedim(-1, -3)
 
     def run(self, inputs: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """Run `stages[start:stop]` on `[items, views, ...]`.

@@ -56,7 +56,12 @@ class Int8Linear:
         return self._run(levels, 1.0, 0, torch.float32, "none", [], "")
 
     def levels(self, inputs: Tensor) -> Tensor:
-        return torch.addcmul(self._offset, inputs, self._per_step).clamp_(0, LEVELS).to(torch.uint8)
+        return _as_levels(torch.addcmul(self._offset, inputs, self._per_step))
+
+    def normed_levels(self, inputs: Tensor, norm: nn.LayerNorm) -> Tensor:
+        """The levels of `norm(inputs)`, in one pass."""
+        weight, bias = norm.weight * self._per_step, norm.bias * self._per_step + self._offset
+        return _as_levels(F.layer_norm(inputs, norm.normalized_shape, weight, bias, norm.eps))
 
     def gelu_levels(self, levels: Tensor, following: Int8Linear) -> Tensor:
         """The input of the `following` layer, whose channels must all have one range."""
@@ -82,13 +87,12 @@ class Int8Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         block = self.block
-        normed = block.norm1(tokens)
-        qkv = self._qkv(self._qkv.levels(normed))
-        qkv[:, 0] = _in_equal_batches(block.attn.qkv, normed[:, 0])
+        qkv = self._qkv(self._qkv.normed_levels(tokens, block.norm1))
+        qkv[:, 0] = _in_equal_batches(block.attn.qkv, block.norm1(tokens[:, 0]))
         attended = attend(qkv.to(self._dtype), is_fused=self._dtype == torch.float32)
         first = tokens[:, 0] + block.ls1(_in_equal_batches(block.attn.proj, attended[:, 0].float()))
         tokens = self._proj(self._proj.levels(attended)).add_(tokens)
-        hidden = self._fc1.gelu_levels(self._fc1.levels(block.norm2(tokens)), self._fc2)
+        hidden = self._fc1.gelu_levels(self._fc1.normed_levels(tokens, block.norm2), self._fc2)
         tokens += self._fc2(hidden)
         tokens[:, 0] = first + block.ls2(_in_equal_batches(block.mlp, block.norm2(first)))
         return tokens
@@ -133,6 +137,10 @@ def _calibration() -> dict[str, Tensor]:
     return safetensors.torch.load(
         files("rootshift.encoders").joinpath(CALIBRATION_FILE).read_bytes()
     )
+
+
+def _as_levels(values: Tensor) -> Tensor:
+    return values.clamp_(0, LEVELS).byte()
 
 
 def _in_equal_batches(layer: nn.Module, rows: Tensor) -> Tensor:
