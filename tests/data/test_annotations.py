@@ -127,3 +127,12 @@ def test_images_that_were_resized_after_labelling_are_not_cut_in_the_wrong_place
     MADE[0][0].resize((320, 240)).save(tmp_path / "images" / "00.png")
     with pytest.raises(rootshift.RootshiftError, match="annotations are for 160 x 120"):
         rootshift.features(path, backbone=tiny_backbone())
+
+
+@pytest.mark.parametrize("given", ["data.yaml", "."])
+def test_the_keypoints_of_a_pose_are_no_polygon_and_no_score(given, tmp_path):
+    settings = write_yolo(tmp_path, MADE)
+    settings.write_text(settings.read_text() + "kpt_shape: [3, 3]\n")
+    for file in tmp_path.glob("labels/*"):
+        file.write_text(file.read_text().replace("\n", " 0.1 0.2 2 0.9 0.8 1 0 0 0\n"))
+    assert labels_by_name(tmp_path / given) == EXPECTED

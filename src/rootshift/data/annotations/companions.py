@@ -48,14 +48,14 @@ def names_in(settings: Mapping[str, Any]) -> dict[str, str]:
     return {str(number): str(name) for number, name in pairs}
 
 
-def class_names_near(name: str, tree: Tree, folder: str) -> dict[str, str]:
+def settings_near(name: str, tree: Tree, folder: str) -> Mapping[str, Any]:
     """From the nearest file of names: in the annotations' `folder`, at the top, or just above."""
     for path in (f"{above}{file}" for above in (folder, "", "../") for file in _NAME_FILES):
         if path.endswith(".yaml") and tree.has(path):
-            return names_in(settings_in(name, tree, path))
+            return settings_in(name, tree, path)
         if tree.has(path):
             lines = text_of(name, tree, path).strip().split("\n")
-            return names_in({"names": [line.strip() for line in lines]})
+            return {"names": [line.strip() for line in lines]}
     return {}
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from rootshift.data.annotations.coco import coco_files, read_coco
-from rootshift.data.annotations.companions import class_names_near, names_in, settings_in, text_of
+from rootshift.data.annotations.companions import names_in, settings_in, settings_near, text_of
 from rootshift.data.annotations.label_maps import LabelMap
 from rootshift.data.annotations.voc import is_voc, read_voc
 from rootshift.data.annotations.yolo import is_yolo, read_yolo
@@ -75,9 +75,7 @@ def from_yolo_settings(
         "labels/".join(_without_suffix(path).rsplit("images/", 1)) + ".txt" for path in images
     )
     files = _texts(name, tree, [path if tree.has(path) else None for path in labels])
-    return read_yolo(
-        _scenes(name, tree, images), files, names_in(settings), min_score=options.min_score
-    )
+    return read_yolo(_scenes(name, tree, images), files, settings, min_score=options.min_score)
 
 
 def _images_at(tree: Tree, root: str, entry: str, name: str) -> list[str]:
@@ -136,8 +134,8 @@ def _with_boxes(
         scenes = replace(scenes, skipped=tuple(Skipped(p, "has no image", name) for p in strays))
         if suffix == ".xml":
             return read_voc(scenes, read, min_score=options.min_score)
-        names = class_names_near(name, tree, posixpath.join(min(folders), ""))
-        return read_yolo(scenes, read, names, min_score=options.min_score)
+        settings = settings_near(name, tree, posixpath.join(min(folders), ""))
+        return read_yolo(scenes, read, settings, min_score=options.min_score)
     return None
 
 
@@ -147,7 +145,7 @@ def _with_masks(
     paired = _paired(images, masks)
     if 2 * paired.count(None) >= len(images):
         return None
-    names = class_names_near(name, tree, "")
+    names = names_in(settings_near(name, tree, ""))
     annotations = tuple(LabelMap(path or "", tree.file(path or ""), names) for path in paired)
     scenes = replace(_scenes(name, tree, images), annotations=annotations)
     return scenes.skipping({row: "has no mask" for row, path in enumerate(paired) if not path})
