@@ -39,8 +39,7 @@ def choose_slice(
         sampler = replace(watch.sampler, most=_IMAGES_A_SLICE)
         for name, part in slices.items():
             read = sampler.read(part.without_labels())
-            check, _ = watch.judge.judge(read, max_loss=defaults.MAX_LOSS / 100)
-            check = watch.with_objects(check, part, max_loss=defaults.MAX_LOSS / 100)
+            check, _ = watch.check(part, read, max_loss=defaults.MAX_LOSS / 100)
             checks.append(replace(check, slice=name))
         checks.sort(key=lambda check: check.severity, reverse=True)
         readable = (check for check in checks if check.faults["unreadable"] <= 0.5)

@@ -37,8 +37,7 @@ def record_batches(
         stream = "" if value is None or is_date(value) else value
         number = seen.number if seen else history.next_number()
         earlier = [entry.rises for entry in history.before(number, stream)]
-        check, rises = watch.judge.judge(read, earlier, max_loss=max_loss, measured=measured)
-        check = watch.with_objects(check, batch, max_loss=max_loss)
+        check, rises = watch.check(batch, read, earlier, max_loss=max_loss, measured=measured)
         check = replace(check, slice=value, name=seen.check.name if seen else check.name)
         time = seen.time if seen else datetime.now(UTC).isoformat(timespec="seconds")
         history.record(digest, BatchRecord(number, time, stream, check, rises, command_for(value)))

@@ -18,13 +18,14 @@ from rootshift.encoders.backbones import short_name
 from rootshift.encoders.encoder import Encoder
 from rootshift.engine.engine import Engine
 from rootshift.errors import RootshiftError
+from rootshift.monitoring.accumulation import Rises
 from rootshift.monitoring.census import Census
 from rootshift.monitoring.check import BatchCheck
 from rootshift.monitoring.frames import Frames
 from rootshift.monitoring.history import SavedReference
 from rootshift.monitoring.judge import BatchJudge
 from rootshift.monitoring.object_reasons import with_objects_judged
-from rootshift.monitoring.sampling import Sampler
+from rootshift.monitoring.sampling import SampledBatch, Sampler
 from rootshift.monitoring.watched import model_for, settle_usage
 
 FEWEST_IMAGES = 20
@@ -100,16 +101,21 @@ class Watch:
         census = Census.restore(objects, saved.tensors) if objects else None
         return cls(saved, _sampler(instruments, watched, classes, scale), judge, census)
 
-    def with_objects(self, check: BatchCheck, batch: Collection, *, max_loss: float) -> BatchCheck:
-        """The check again, with what the batch's boxes or masks add to it."""
-        is_readable = check.faults["unreadable"] < 0.5
-        if (
-            self.census
-            and is_readable
-            and (found := _census(batch, self.sampler, self.census.names))
-        ):
-            return with_objects_judged(check, self.census, found, max_loss=max_loss)
-        return check
+    def check(
+        self,
+        batch: Collection,
+        read: SampledBatch,
+        earlier: Sequence[Rises] = (),
+        *,
+        max_loss: float,
+        measured: MeasuredAccuracy | None = None,
+    ) -> tuple[BatchCheck, Rises]:
+        """Judge the sample that was `read`, and then the batch's boxes or masks."""
+        check, rises = self.judge.judge(read, earlier, max_loss=max_loss, measured=measured)
+        census = self.census if check.faults["unreadable"] < 0.5 else None
+        if census and (found := _census(batch, self.sampler, census.names)):
+            check = with_objects_judged(check, census, found, max_loss=max_loss)
+        return check, rises
 
     def measure(self, batch: Collection) -> MeasuredAccuracy | None:
         """On the items that have a label, if they are enough. One of no known class is an error."""
