@@ -10,6 +10,7 @@ from benchmarks import field_cases as cases
 from benchmarks import user_models as users
 from benchmarks.common import compute_parser, in_parallel, print_table
 from benchmarks.repair_peers import batch_norm_adapted, tent
+from rootshift.encoders.runtime import Runtime
 
 COLUMNS = ("Before", "AdaBN", "TENT", "Repaired", "Teacher", "Source, change", "Seconds")
 
@@ -28,13 +29,15 @@ def measure(args, direction, architecture):
     )
     row = {"Task": cases.title(direction), "Seconds": time.perf_counter() - start}
 
+    device = Runtime.choose(args.device).device
+
     def original():
-        return users.load(file, architecture, len(source.classes))
+        return users.load(file, architecture, len(source.classes)).to(device)
 
     networks = {"Before": original(), "Repaired": original()}
     networks["Repaired"].load_state_dict(repaired.weights)
     if not args.source_free:
-        images = users.images_of(target)
+        images = users.images_of(target).to(device)
         networks |= {"AdaBN": batch_norm_adapted(original(), images)}
         networks |= {"TENT": tent(original(), images)}
         teacher = rootshift.adapt(source, target, device=args.device).model

@@ -76,7 +76,8 @@ def load(file, architecture, classes):
 
 @torch.no_grad()
 def accuracy(network, images, labels):
-    guesses = torch.cat([network(normalise(batch)).argmax(dim=1) for batch in images.split(64)])
+    batches = images.to(next(network.parameters()).device).split(64)
+    guesses = torch.cat([network(normalise(batch)).argmax(dim=1).cpu() for batch in batches])
     return 100 * float((guesses == torch.as_tensor(labels)).float().mean())
 
 

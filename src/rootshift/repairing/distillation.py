@@ -1,4 +1,4 @@
-"""Training a student on the source's labels, and a teacher's labels and features of the target."""
+"""Training a student on the source's labels, a teacher's of the target, and its features."""
 
 from dataclasses import replace
 from typing import Any
@@ -23,8 +23,7 @@ _SMOOTHING = 0.1
 _HINT_WEIGHT = 4.0  # Labels alone are soon learned by heart. Features say more about each image.
 # Transformers lose their pretrained features at the rates that suit batch norm.
 _RATE_WITH_BATCH_NORM, _RATE_WITHOUT = 1e-3, 1e-4
-_PASSES = 12  # Over the target.
-_OPERATIONS = 1.3e13  # Of the forward passes on a CPU. It gives a small network more steps.
+_OPERATIONS = 8e12  # Of the forward passes on a CPU. It gives a small network more steps.
 _FEWEST_STEPS, _MOST_STEPS = 250, 600
 _STEPS_ON_ACCELERATOR = 2000
 _TESTED_AT = 0.8  # Of the run. The learning rate has fallen to a tenth by then.
@@ -50,8 +49,6 @@ def train_student(
     if workers > 1:
         shared = DistributedDataParallel(student, static_graph=True)  # It allows unused weights.
     sides = [Examples(*(t.to(device) for t in s)) for s in (course.source, course.target) if s]
-    hints = F.normalize(course.hints.float()).to(device)
-    hints -= hints.mean(dim=0)
     from_source = round(_SOURCE_SHARE * BATCH / workers) if course.source else 0
     counts = [from_source, BATCH // workers - from_source][-len(sides) :]
     tested_at = int(_TESTED_AT * steps)
@@ -66,13 +63,14 @@ def train_student(
             torch.randint(first, len(side.pixels), (count,), generator=generator)
             for side, first, count in zip(sides, firsts, counts, strict=True)
         ]
-        parts = ((s.pixels[rows], s.beliefs[rows]) for s, rows in zip(sides, drawn, strict=True))
-        pixels, beliefs = map(torch.cat, zip(*parts, strict=True))
+        drawn = [rows.to(device, non_blocking=True) for rows in drawn]
+        parts = ([part[rows] for part in side] for side, rows in zip(sides, drawn, strict=True))
+        pixels, beliefs, hints = map(torch.cat, zip(*parts, strict=True))
         varied = augment(pixels[:, None], generator, spared=_SPARED)[:, 0].contiguous()
         with runtime.autocast():
             logits, guessed = shared(varied)
         smoothed = beliefs.lerp(beliefs.mean(dim=1, keepdim=True), _SMOOTHING)
-        likeness = F.cosine_similarity(guessed[from_source:].float(), hints[drawn[-1]]).mean()
+        likeness = F.cosine_similarity(guessed.float(), hints).mean()
         return F.cross_entropy(logits, smoothed) + _HINT_WEIGHT * (1 - likeness)
 
     optimiser = torch.optim.AdamW(student.parameters(), course.learning_rate, fused=True)
@@ -88,8 +86,7 @@ def _steps_on_cpu(course: Course) -> int:
     with FlopCounterMode(display=False) as counter:
         course.original.logits(course.target.pixels[:1])
     affordable = _OPERATIONS / (BATCH * counter.get_total_flops())
-    wanted = _PASSES * len(course.target.pixels) / ((1 - _SOURCE_SHARE) * BATCH)
-    return int(max(min(wanted, affordable, _MOST_STEPS), _FEWEST_STEPS))
+    return int(max(min(affordable, _MOST_STEPS), _FEWEST_STEPS))
 
 
 def _fastest_precision(student: Student, runtime: Runtime) -> Runtime:
@@ -99,7 +96,7 @@ def _fastest_precision(student: Student, runtime: Runtime) -> Runtime:
 
 
 def _key(course: Course, student: Student, runtime: Runtime, workers: int) -> str:
-    tensors = *(course.source or ()), *course.target, course.hints
+    tensors = *(course.source or ()), *course.target
     data = nn.ParameterList(nn.Parameter(tensor, requires_grad=False) for tensor in tensors)
     # Two networks can hold the same weights and compute different things with them.
     probe = course.original.logits(course.target.pixels[:1]).round(decimals=2).tolist()

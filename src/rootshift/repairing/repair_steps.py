@@ -13,7 +13,7 @@ from rootshift.adaptation.models.model import Prediction
 from rootshift.adaptation.outcome import ShownItem
 from rootshift.adaptation.uncertainty.estimate import Estimates, Reference
 from rootshift.aliases import Integers
-from rootshift.classifier.as_model import pixels_of, read_pixels
+from rootshift.classifier.as_model import pixels_of
 from rootshift.classifier.description import Classifier
 from rootshift.classifier.image_classifier import ImageClassifier
 from rootshift.data.classes import listed, match_classes
@@ -43,7 +43,6 @@ class RepairSettings:
 
 def repair_with(
     classifier: ImageClassifier,
-    source: Collection | None,
     teacher: Teacher,
     settings: RepairSettings,
     engine: Engine,
@@ -53,17 +52,21 @@ def repair_with(
     to_outputs = _as_outputs(teacher.classes, classifier, teacher.name)
     held_out, order = _held_out_first(teacher.target)
     target = teacher.target.select(order)
-    pixels = pixels_of(target, classifier.size[0], engine)
-    on_target = Examples(pixels, to_outputs[teacher.labels[order]])
-    on_source = None
-    if source:
-        read = read_pixels(source, classifier.size[0], engine).in_content_order()
-        source = read.collection
-        labels = _as_outputs(source.classes, classifier, source.name)[read.labels]
-        on_source = Examples(read.features, labels)
-    original = PixelNetwork(classifier, pixels)
+
+    def examples(side: Domain, beliefs: Tensor) -> Examples:
+        # Centred on each side alone, so that the network is not asked to tell the sides apart.
+        hints = F.normalize(side.features.flatten(1).float())
+        pixels = pixels_of(side, classifier.size[0], engine)
+        return Examples(pixels, beliefs, hints - hints.mean(dim=0))
+
+    on_target, on_source = examples(target, to_outputs[teacher.labels[order]]), None
+    source = teacher.source.collection if teacher.source else None
+    if teacher.source and source:
+        labels = _as_outputs(source.classes, classifier, source.name)[teacher.source.labels]
+        on_source = examples(teacher.source, labels)
+    original = PixelNetwork(classifier, on_target.pixels)
     course = Course(
-        *(original, on_source, on_target, target.features.flatten(1), held_out),
+        *(original, on_source, on_target, held_out),
         *(settings.steps, settings.learning_rate, settings.seed),
     )
     course = with_defaults(course, engine.runtime)
@@ -78,7 +81,7 @@ def repair_with(
     if held_out and teacher.reference:
         estimate = _estimates(teacher.reference, order, to_outputs, old, tested)
     if on_source:
-        pixels, labels = (part[:_MOST_COMPARED] for part in on_source)
+        pixels, labels, _ = (part[:_MOST_COMPARED] for part in on_source)
         source_accuracy = _change(labels, *(v.logits(pixels).argmax(dim=1) for v in versions))
     network, sides = student.learner.network.cpu(), [*filter(None, (source, target.collection))]
     names = [name or "" for name in classifier.order]

@@ -57,7 +57,7 @@ def self_teacher(
     name = "its own predictions, with the target's batch-norm statistics"
     if (refined != labels).sum() < _MOST_OVERTURNED * (1 - confidences).sum():
         name, labels = "its own predictions, refined on DINOv2's features", refined
-    return Teacher(name, classifier.classes, domain, labels, is_trusted=False)
+    return Teacher(name, classifier.classes, None, domain, labels, is_trusted=False)
 
 
 def refined_labels(logits: Tensor, features: Tensor) -> Tensor:

@@ -70,6 +70,7 @@ class PixelNetwork(nn.Module):
 class Examples(NamedTuple):
     pixels: Tensor  # [items, H, W, 3], uint8, at the network's size
     beliefs: Tensor  # [items, outputs], one-hot. All zero if the class has no output.
+    hints: Tensor  # [items, width], the teacher's features
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,6 @@ class Course:
     original: PixelNetwork
     source: Examples | None
     target: Examples  # Its first `held_out` items are not trained on until they have tested it.
-    hints: Tensor  # [target items, width], the teacher's features
     held_out: int
     steps: int | None
     learning_rate: float | None
@@ -94,7 +94,7 @@ class Student(nn.Module):
         self.learner = copy.deepcopy(course.original).cpu()
         self.register_buffer("held_out_answers", torch.zeros(course.held_out, dtype=torch.long))
         with seeded(course.seed):
-            self.to_hints = nn.Linear(self.learner.width, course.hints.shape[1])
+            self.to_hints = nn.Linear(self.learner.width, course.target.hints.shape[1])
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Logits, and its guess at the hints."""

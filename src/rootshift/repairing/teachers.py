@@ -23,6 +23,7 @@ _MOST_UNFAMILIAR = 0.2
 class Teacher:
     name: str
     classes: tuple[str, ...]
+    source: Domain | None
     target: Domain  # In order of content, which is a random order.
     labels: Tensor  # [items], its index in `classes` for each
     is_trusted: bool
@@ -37,6 +38,7 @@ def adapted_teacher(problem: Problem, checked: CheckedFit) -> Teacher:
     return Teacher(
         "the default model of rootshift adapt",
         problem.source.collection.classes,
+        problem.source,
         problem.target,
         answers.probabilities.argmax(dim=1),
         is_trusted,
@@ -45,7 +47,9 @@ def adapted_teacher(problem: Problem, checked: CheckedFit) -> Teacher:
     )
 
 
-def saved_teacher(model: Model, name: str, target: Collection, engine: Engine) -> Teacher:
+def saved_teacher(
+    model: Model, name: str, source: Collection | None, target: Collection, engine: Engine
+) -> Teacher:
     if not model.classes:
         raise RootshiftError(f"{name}: has no classes to teach; make a model with adapt")
     domain = model.read(target, "target", engine).in_content_order()
@@ -53,7 +57,9 @@ def saved_teacher(model: Model, name: str, target: Collection, engine: Engine) -
     # A model's confidences reach 1 only if its accuracy was reliably estimated, or measured.
     is_checked = float(getattr(model.head, "ceiling", 0)) == 1
     is_trusted = is_checked and _seems_good(answers)
-    return Teacher(name, model.classes, domain, answers.probabilities.argmax(dim=1), is_trusted)
+    labelled = model.read(source, "source", engine).in_content_order() if source else None
+    labels = answers.probabilities.argmax(dim=1)
+    return Teacher(name, model.classes, labelled, domain, labels, is_trusted)
 
 
 def _seems_good(answers: Answers) -> bool:

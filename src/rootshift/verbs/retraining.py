@@ -13,7 +13,6 @@ from rootshift.classifier.user_model import open_user_model
 from rootshift.data.collection import Collection
 from rootshift.data.opening import CollectionLike, open_collection
 from rootshift.engine.engine import Engine
-from rootshift.engine.scaling import with_scales
 from rootshift.errors import RootshiftError, check_at_least
 from rootshift.isolation import isolated
 from rootshift.repairing.repair_outcome import Repair
@@ -94,15 +93,13 @@ def repair(
         ready = checked_on(model, labelled, "source", engine) if labelled else as_stated(model)
         if saved:
             name = "your adapted model" if isinstance(teacher, Model) else str(teacher)
-            teaching = saved_teacher(saved, name, unlabelled, engine)
-            labelled = labelled and with_scales(labelled, kept=saved.scales.get("source"))[0]
+            teaching = saved_teacher(saved, name, labelled, unlabelled, engine)
         elif labelled:
-            problem, checked = Recipe(seed=seed).fit(labelled, unlabelled, engine)
-            teaching, labelled = adapted_teacher(problem, checked), problem.source.collection
+            teaching = adapted_teacher(*Recipe(seed=seed).fit(labelled, unlabelled, engine))
         else:
             teaching = self_teacher(ready, unlabelled, engine, seed=seed)
         settings = RepairSettings(steps, learning_rate, workers, seed)
-        result = repair_with(ready, labelled, teaching, settings, engine)
+        result = repair_with(ready, teaching, settings, engine)
         if folder:
             write_weights(result, folder)
             if find_spec("onnxscript"):
