@@ -35,7 +35,7 @@ def workspace(source, target, checkpoint, tmp_path, monkeypatch):
     )
     # Export and training are slow, and have tests of their own.
     monkeypatch.setattr(retraining, "find_spec", lambda _: None)
-    monkeypatch.setattr(distillation, "_FEWEST_STEPS", 5)
+    monkeypatch.setattr(distillation, "_steps_on_cpu", lambda _: 5)
     shutil.copytree(source, "catalogue")
     shutil.copytree(target, "field")
     shutil.copy(target / "red" / "00.png", "photo.png")

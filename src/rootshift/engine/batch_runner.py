@@ -1,6 +1,5 @@
 """Decoding one batch of items and running a network on it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ from rootshift.aliases import Pixels
 from rootshift.data.items import Item
 from rootshift.encoders.encoder import Extractor
 from rootshift.encoders.runtime import Runtime
-from rootshift.errors import RootshiftError, UnreadableItem
+from rootshift.engine.decoding import decode_batch
+from rootshift.errors import RootshiftError
 
 # Small on a CPU, so that activations stay in its caches.
 _CPU_BATCH_PIXELS = 8 * 224**2
@@ -28,20 +28,16 @@ class BatchRunner:
     def __init__(self, extractor: Extractor, runtime: Runtime) -> None:
         self._extractor = extractor.for_inference(runtime)
         self._device = runtime.device
-        self._views_at_once = batch_size(extractor, runtime)
+        self._views_at_once = self._full_batch = batch_size(extractor, runtime)
+        # Threads decode faster than a CPU computes, but slower than an accelerator does.
+        self._decoders = 0 if runtime.is_cpu else torch.get_num_threads()
 
     def __call__(self, items: Sequence[Item]) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
-        by_view_count: dict[int, dict[int, Pixels]] = defaultdict(dict)
-        for row, item in enumerate(items):
-            try:
-                views = item.views(self._extractor.preprocessing)
-                by_view_count[len(views)][row] = views
-            except UnreadableItem as error:
-                outcomes[row] = str(error)
-        for decoded in by_view_count.values():
-            features = self.encode(np.stack(list(decoded.values())))
-            outcomes.update(zip(decoded, features, strict=True))
+        processes = self._decoders if len(items) >= self._full_batch else 0
+        batch = decode_batch(items, self._extractor.preprocessing, processes)
+        outcomes: dict[int, Outcome] = {**batch.failures}
+        for rows, pixels in batch.stacks:
+            outcomes.update(zip(rows, self.encode(pixels), strict=True))
         return [outcomes[row] for row in range(len(items))]
 
     def encode(self, pixels: Pixels) -> NDArray[Any]:

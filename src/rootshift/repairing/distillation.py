@@ -63,7 +63,6 @@ def train_student(
             torch.randint(first, len(side.pixels), (count,), generator=generator)
             for side, first, count in zip(sides, firsts, counts, strict=True)
         ]
-        drawn = [rows.to(device, non_blocking=True) for rows in drawn]
         parts = ([part[rows] for part in side] for side, rows in zip(sides, drawn, strict=True))
         pixels, beliefs, hints = map(torch.cat, zip(*parts, strict=True))
         varied = augment(pixels[:, None], generator, spared=_SPARED)[:, 0].contiguous()
