@@ -31,6 +31,8 @@ def cold_run(checkout, verb, source, target):
 
 def rows(args):
     for title, (verb, *sides) in CASES.items():
+        if args.only not in title:
+            continue
         (theirs, their_peak), (ours, peak) = (
             cold_run(checkout, verb, *(args.data / side for side in sides))
             for checkout in (args.other, Path(__file__).parent.parent)
@@ -42,5 +44,6 @@ def rows(args):
 if __name__ == "__main__":
     parser = argument_parser(__doc__)
     parser.add_argument("other", type=Path, help="the other checkout")
+    parser.add_argument("--only", default="", help="part of the names of commands")
     header = "Command", "Data", "Seconds", "The other's", "Ratio", "Peak GB, ours / the other's"
     print_table(header, rows(parser.parse_args()))

@@ -168,7 +168,7 @@ def streaming_rows(args, scratch):
         for count in (100, 10_000, 100_000)
     ]
     model, cache = scratch / "wide-model", scratch / "cache"
-    backbone = "--backbone", "lenet", "--size", 32, "--method", "none"
+    backbone = "--backbone", "resnet18", "--size", 32, "--method", "none"
     run_command("adapt", folders[0], folders[0], "--out", model, *backbone, cache=cache)
     for verb, ray in itertools.product(("predict", "index"), ((), ("--ray", "local"))):
         out = ("--out", scratch / verb)
