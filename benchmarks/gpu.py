@@ -49,7 +49,7 @@ def race(collection):
 
 def rows(data):
     office = rootshift.open_collection(data / "office31")
-    sample = office.select(range(0, len(office), 100))
+    sample = office.select(range(0, len(office), 20))
     on_gpu = uncached(sample, "cuda")
     yield "Lowest cosine to the CPU's features", lowest_cosine(on_gpu, uncached(sample, "cpu"))
     timm_features([Path(sample.items[0].location())], SHORT_NAMES["dinov2-small"], device="cuda")
@@ -66,9 +66,9 @@ def rows(data):
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + 200e6
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
-    cramped = uncached(office.select(range(200)), "cuda")
+    cramped = uncached(sample, "cuda")
     yield "Batches that ran out of memory, given 200 MB", torch.cuda.memory_stats()["num_ooms"]
-    yield "Lowest cosine of the features after that", lowest_cosine(cramped, ours[:200])
+    yield "Lowest cosine of the features after that", lowest_cosine(cramped, on_gpu)
 
 
 if __name__ == "__main__":
