@@ -90,13 +90,12 @@ if __name__ == "__main__":
     parser = compute_parser(__doc__)
     parser.add_argument("part", choices=("labels", "false", "opening"))
     args = parser.parse_args()
+    pairs = [(args, *pair) for pair in permutations(LABS, 2)]
     if args.part == "opening":
         print_table(("Boxes", "Seconds", "Peak GB"), opening())
     elif args.part == "false":
-        pairs = [(args, *pair) for pair in permutations(LABS, 2)]
         header = "Task", "False boxes", "Flagged, %", "True boxes flagged, %"
         print_table(header, in_parallel(flagged, pairs, args.jobs))
     else:
         header = "Task", "none", "Default", "Wrong labels put right", "Right labels made wrong"
-        pairs = [(args, *pair) for pair in permutations(LABS, 2)]
         print_table(header, in_parallel(classified, pairs, args.jobs))

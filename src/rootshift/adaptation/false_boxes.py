@@ -17,8 +17,10 @@ _SPARED = 0.95  # Of each class, at least. A class may look like background, or 
 
 def learn_background(problem: Problem, fit: Fit) -> None:
     """Set the head's boundary between the source's objects and the empty places beside them."""
+    if fit.extractor is None:
+        return
     empty = empty_boxes(problem.source.collection.items, _MOST_EMPTY, seed=problem.seed)
-    if fit.extractor is None or len(empty) < _FEWEST_EMPTY:
+    if len(empty) < _FEWEST_EMPTY:
         return
     from sklearn.linear_model import LogisticRegression  # Slow to import, and only for boxes.
 

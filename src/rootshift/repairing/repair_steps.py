@@ -60,8 +60,9 @@ def repair_with(
         return Examples(pixels, beliefs, hints - hints.mean(dim=0))
 
     on_target, on_source = examples(target, to_outputs[teacher.labels[order]]), None
-    source = teacher.source.collection if teacher.source else None
-    if teacher.source and source:
+    source = None
+    if teacher.source:
+        source = teacher.source.collection
         labels = _as_outputs(source.classes, classifier, source.name)[teacher.source.labels]
         on_source = examples(teacher.source, labels)
     original = PixelNetwork(classifier, on_target.pixels)
