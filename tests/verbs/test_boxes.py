@@ -1,10 +1,16 @@
 import json
 
 import pytest
+import torch
 from pycocotools.coco import COCO
 
 import rootshift
+from rootshift.adaptation.labelling.candidates import Candidates
+from rootshift.adaptation.pipeline import fit_and_estimate
+from rootshift.adaptation.problem import Problem
+from rootshift.adaptation.refine.frozen_methods import fit_source_only, refine_problem
 from rootshift.data.annotations.empty_places import empty_boxes
+from rootshift.data.collection import Collection
 from tests.annotated import NAMES, coco_of, scenes, write_coco, write_voc, write_yolo
 from tests.support import labels_by_name, read_csv, run, tiny_backbone
 
@@ -116,6 +122,21 @@ def test_a_false_box_is_flagged_also_when_the_target_has_many(folder, tmp_path):
     flagged = {prediction.path for prediction in found if prediction.unfamiliar}
     assert false <= flagged
     assert len(flagged - false) < 0.1 * len(found)
+
+
+def test_every_model_that_labels_may_choose_flags_empty_places(folder):
+    source, target = (rootshift.open_collection(folder / side) for side in ("source", "true"))
+    engine = rootshift.Engine("cpu")
+    problem = Problem.read(source, target, engine.encoder(BACKBONE), engine, seed=0)
+    checked = fit_and_estimate(problem, fit_source_only)
+    empty = Collection.of("empty", empty_boxes(target.items, 20, seed=1))
+    features = engine.read(empty, problem.encoder).features
+    # With no landmark too far away, only the boundary can raise the flag.
+    other = refine_problem(problem)
+    other.baseline.familiarity.radii.fill_(torch.inf)
+    members = Candidates.of(problem, other, checked.fit, with_experts=False).members
+    assert members[1].head is other.baseline
+    assert other.baseline.familiarity.get().flags(features).float().mean() > 0.9
 
 
 def test_empty_places_touch_no_object_and_need_all_of_an_images_boxes(folder):

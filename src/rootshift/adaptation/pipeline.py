@@ -62,7 +62,7 @@ def fit_and_estimate(
     """`before` is another model's target class indices; by default the source-only model's."""
     frozen = refine_problem(problem)
     fit = fit_method(problem, frozen)
-    learn_background(problem, fit)
+    learn_background(problem, fit.head, fit.extractor, fit.features[0])
     if before is None:
         before = decide(frozen.baseline, problem.target.features, "target").class_indices
     target = fit.features[1]

@@ -13,6 +13,7 @@ from rootshift.adaptation.experts.ensemble import (
     expert_features,
     helpers_for,
 )
+from rootshift.adaptation.false_boxes import learn_background
 from rootshift.adaptation.labelling.labelled_head import MEMBER_KINDS, LabelledHead
 from rootshift.adaptation.labelling.principal_space import PrincipalSpace
 from rootshift.adaptation.labelling.residual import Residual, as_beliefs
@@ -65,6 +66,8 @@ class Candidates:
             for name in filter(parts.__contains__, TITLES):
                 alone = refine_problem(problem.with_features(*parts[name].features))
                 members.append(_Member(f"{TITLES[name]} alone", alone.head, [name]))
+        for _, head, (name,) in members[1:]:  # Any may become the base, which gives the flag.
+            learn_background(problem, head, parts[name].extractor, parts[name].features[0])
         # Beside a trained copy, the backbone is run only if its own model is needed.
         read = [name for name in parts if name != "backbone" or "trained" not in parts]
         return cls(fit, parts, members, {n: PrincipalSpace.fit(parts[n].features[1]) for n in read})
