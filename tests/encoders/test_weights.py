@@ -139,6 +139,17 @@ def test_other_transformers_give_their_grids(name, options, side):
     assert torch.allclose(pooled.flatten(1), network(images), atol=1e-5)
 
 
+def test_a_stage_that_is_too_coarse_runs_only_once():
+    spec = EncoderSpec("resnet10t", Preprocessing(64), (0.5,) * 3, (0.5,) * 3)
+    encoder, runs = Encoder(spec, timm.create_model("resnet10t", num_classes=0)), []
+    encoder.network.layer4[0].register_forward_hook(lambda *_: runs.append(1))
+    images = torch.rand(1, 3, 64, 64)
+    first, second = (encoder.activations(images, coarsest=4)[0] for _ in range(2))
+    assert len(runs) == 1 and [grid.shape[-1] for grid in second] == [32, 16, 8, 4]
+    assert all(map(torch.equal, first, second, strict=True))
+    assert encoder.activations(images)[0][-1].shape[-1] == 2
+
+
 def test_a_backbone_is_refused_for_a_job_that_it_cannot_do(source, target, tmp_path):
     flat = Backbone(nn.Sequential(nn.Flatten(), nn.LazyLinear(4)), size=16)
     flat.network(torch.zeros(1, 3, 16, 16))

@@ -34,7 +34,7 @@ def local_features(encoder: Encoder, pixels: Tensor) -> Tensor:
     layers, _ = encoder.activations(encoder.normalise(pixels[:, 0]), coarsest=GRID)
     # A compressed range keeps faint texture visible beside strong edges, and fits float16.
     cells = [(10 * _means(layer).float()).asinh() for layer in layers]
-    statistics = _pixel_statistics(pixels[:, 0].permute(0, 3, 1, 2).float())
+    statistics = _pixel_statistics(pixels[:, 0].permute(0, 3, 1, 2).contiguous().float())
     return torch.cat([statistics, *cells], dim=1).permute(0, 2, 3, 1).half().contiguous()
 
 

@@ -184,7 +184,7 @@ class Encoder(Extractor):
     def activations(self, images: Tensor, *, coarsest: int = 1) -> tuple[list[Tensor], Tensor]:
         """The last `[images, C, h, w]` at each resolution, finest first, and the last output.
 
-        The run stops at the first stage with fewer than `coarsest` cells a side.
+        With `coarsest`, the run ends early, where the grid has fewer than that many cells a side.
         """
         by_side: dict[int, Tensor] = {}
         # Our own stages serve unless the network could not be cut, or has its channels last.
@@ -195,13 +195,14 @@ class Encoder(Extractor):
             fine = [grid for grid in grids if grid.shape[-1] >= coarsest] or grids[:1]
             by_side = {grid.shape[-1]: grid for grid in fine}
             return list(by_side.values()), network.forward_head(last)
-        values = images
-        for stage in self.stages:
+        values, job = images, (images.shape[-1], coarsest)
+        for number, stage in enumerate(self.stages[: self._needed_stages.get(job)]):
             values = stage(values)
             grid = self._as_grid(values)
             if grid is not None and (grid.shape[-1] >= coarsest or not by_side):
                 by_side[grid.shape[-1]] = grid
             elif coarsest > 1:
+                self._needed_stages[job] = number  # Later runs leave this stage out.
                 break
         return list(by_side.values()), values
 
@@ -244,6 +245,7 @@ class Encoder(Extractor):
         # Plain lists, so that saved weights keep the network's own names.
         self.stages = cut_into_stages(self.network, self.preprocessing.size)
         self._pooling_stages = pooling_shortcut(self.stages)
+        self._needed_stages: dict[tuple[int, int], int] = {}
 
     def _pool_views(self, views: Tensor) -> Tensor:
         if self.spec.stages_per_view:
