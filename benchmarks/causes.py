@@ -289,9 +289,14 @@ def main():
     parser.add_argument("--images", type=int, default=200, help="a side")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-costs", action="store_true", help="only name the causes")
+    parser.add_argument("--only", help="the name of a cause: run just the trials that plant it")
     options = parser.parse_args()
     shared = {"data": options.data, "images": options.images, "device": options.device}
-    cases = [(trial,) for trial in trials(options.bases, options.seed)]
+    cases = [
+        (trial,)
+        for trial in trials(options.bases, options.seed)
+        if not options.only or any(p.cause == options.only for p in trial.plantings)
+    ]
     work = partial(run_trial, **shared, costs=not options.no_costs)
     report(list(in_parallel(work, cases, options.jobs)))
     if {"amazon", "webcam"} <= set(options.bases):
