@@ -24,7 +24,8 @@ PLANTED = {
     "gamma": WAYS["brightness"][1],
     "BGR": WAYS["channel_order"][0],
 }
-COLUMNS = "Shift", "Network", "First cause", "Correction", "Clean", "Shifted", "Corrected"
+COLUMNS = "Shift", "Network", "First cause", "Unexplained", "Correction"
+COLUMNS += "Clean", "Shifted", "Corrected"
 
 
 def pictures(collection):
@@ -57,11 +58,13 @@ def measure(args, name, side, shift, architecture):
         if found.remedy:
             correct = runpy.run_path(Path(out, "correction.py"))["correct"]
             after = accuracy(network, [*map(correct, scored)], labels)
+    undone = ", ".join(found.remedy.undoes) if found.remedy else ""
     return {
         "Shift": f"{name}, {side} to {shift}",
         "Network": architecture,
         "First cause": found.causes[0].name if found.causes else "",
-        "Correction": ", ".join(found.remedy.undoes) if found.remedy else "",
+        "Unexplained": "" if found.unexplained is None else f"{found.unexplained:.0%}",
+        "Correction": undone + " (rehearsed)" * bool(found.remedy and found.remedy.rehearsed),
         "Clean": accuracy(network, clean, labels) if clean else np.nan,
         "Shifted": before,
         "Corrected": after,

@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from benchmarks.planted_causes import WAYS
+from rootshift.adaptation.uncertainty.estimate import Reference
 from rootshift.diagnosis.causes import Cause
 from rootshift.diagnosis.causes.blur import Blur
-from rootshift.diagnosis.causes.curves import CURVES, Retouch
+from rootshift.diagnosis.causes.curves import BGR, CURVES, Retouch
 from rootshift.diagnosis.causes.object_size import Zoom
+from rootshift.diagnosis.impact import LabelledTarget, OwnClassifier
 from rootshift.diagnosis.remedies.corrections import Correction, corrections_for
+from rootshift.diagnosis.remedies.remedy import try_remedies
 from rootshift.diagnosis.remedies.trials import Judge
 from rootshift.diagnosis.unmatched import unmatched_rows
 from tests.support import COLOURS, scene
@@ -79,6 +83,42 @@ def test_a_small_gain_is_offered_only_if_its_cause_harms_the_source_too():
     trials = [judge.best_of([Correction((1, 1), (("blur", "x = x"),))])]
     assert judge.best_together(trials, costly=["noise"]) is None
     assert judge.best_together(trials, costly=["blur"]).gain.gained == pytest.approx(0.06)
+
+
+class ByFirstChannel:
+    name, size = "mine", (4, 4)
+
+    def classify(self, pixels, classes):
+        return (pixels[:, 0, 0, 0] > 127).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("agreeing", "costly", "imitable", "is_offered"),
+    [
+        (30, ["channel_order"], True, True),
+        (30, ["channel_order"], False, False),
+        (30, [], True, False),
+        (45, ["channel_order"], True, False),
+    ],
+)
+def test_a_gain_that_the_reference_hides_is_found_on_the_source(
+    agreeing, costly, imitable, is_offered
+):
+    labels, classifier = np.arange(60) % 2, ByFirstChannel()
+    source = np.zeros((60, 4, 4, 3), np.uint8)
+    source[labels == 1, ..., 0] = source[labels == 0, ..., 2] = 255
+    target, wrong = source[..., ::-1].copy(), 1 - labels
+    # The adapted model repeats the classifier's mistake on the first images.
+    believed = np.where(np.arange(60) < agreeing, wrong, labels)
+    reference = Reference(torch.arange(60), torch.eye(2)[believed], reliable=False)
+    own = OwnClassifier(classifier, ("blue", "red"), wrong, reference, None)
+    cause = Cause("channel_order", "", 1, (), simulation=Retouch("source", BGR, ()))
+    imitation = LabelledTarget(target, labels, wrong) if imitable else None
+    remedy = try_remedies([cause], costly, source, target, own, lambda: imitation).offered
+    assert bool(remedy) == is_offered
+    if remedy:
+        assert (remedy.gain.gained, remedy.rehearsed.gained) == (0, 1)
+        assert "on source images with the same faults, it gains 100 points" in remedy.finding
 
 
 @pytest.mark.parametrize("strangers", [0, 30])

@@ -2,22 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rootshift import defaults
 from rootshift.aliases import Flags, Floats, Pixels, Side
-from rootshift.diagnosis.causes import Advice, Cause, Cost, Sample, advise, cause_cost, find_causes
+from rootshift.diagnosis.causes import (
+    Advice,
+    Cause,
+    Cost,
+    Findings,
+    Sample,
+    advise,
+    cause_cost,
+    find_causes,
+    simulated,
+)
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.foreground import Regions, RegionVerdict, split_domainness
-from rootshift.diagnosis.impact import Assessment
+from rootshift.diagnosis.impact import Assessment, LabelledTarget
 from rootshift.diagnosis.masks import object_masks, show_one_object
 from rootshift.diagnosis.observation import Observation
 from rootshift.diagnosis.remedies.remedy import Remedies, Remedy, try_remedies
 from rootshift.diagnosis.remedies.trials import Gain
 
 _MASKS_SHOWN_A_SIDE = 4
+_MOST_UNEXPLAINED_TO_IMITATE = 0.25
 
 
 @dataclass(frozen=True)
@@ -163,9 +175,10 @@ def find_roots(
     tried = findings.causes[: defaults.COSTED_CAUSES if costed is None and not own else costed]
     costs = {c.name: _cost(c, source, assessment, seed) for c in tried} if assessment else {}
     gains, remedy = Remedies({}, None)
-    if own and costed != 0:
+    if assessment and own and costed != 0:
         costly = [name for name, cost in costs.items() if cost and cost.low > 0]
-        gains, remedy = try_remedies(tried, costly, source.pixels, target.pixels, own)
+        imitation = partial(_imitation, findings, source, assessment, seed)
+        gains, remedy = try_remedies(tried, costly, source.pixels, target.pixels, own, imitation)
     causes = [
         NamedCause(
             *(cause.name, cause.direction, cause.effect, cause.symptoms, cause.share),
@@ -194,6 +207,18 @@ def _examples(
         )
         for number, (source_row, target_row) in enumerate(cause.examples)
     )
+
+
+def _imitation(
+    findings: Findings, source: Sample, assessment: Assessment, seed: int
+) -> LabelledTarget | None:
+    """Source images with the causes applied. They pass for the target's if little else differs."""
+    if findings.unexplained > _MOST_UNEXPLAINED_TO_IMITATE:
+        return None
+    rows, random = assessment.held_out, np.random.default_rng(seed)
+    if (pixels := simulated(findings.causes, "source", source.take(rows), random)) is None:
+        return None
+    return LabelledTarget(pixels, assessment.classes[rows], assessment.classify(pixels))
 
 
 def _cost(cause: Cause, source: Sample, assessment: Assessment, seed: int) -> Cost | None:

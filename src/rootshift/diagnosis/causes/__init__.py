@@ -3,7 +3,7 @@
 from rootshift.diagnosis.causes.advice import Advice, advise
 from rootshift.diagnosis.causes.costs import Cost, cause_cost
 from rootshift.diagnosis.causes.ranking import find_causes, name_causes
-from rootshift.diagnosis.causes.records import Cause, Findings, Sample
+from rootshift.diagnosis.causes.records import Cause, Findings, Sample, simulated
 
 __all__ = [
     "Advice",
@@ -15,4 +15,5 @@ __all__ = [
     "cause_cost",
     "find_causes",
     "name_causes",
+    "simulated",
 ]

@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 from rootshift.aliases import Floats, Integers, Pixels, Side
 from rootshift.diagnosis.causes.comparison import LEVELS
-from rootshift.diagnosis.causes.records import ORDER, Cause, Embed, Sample
+from rootshift.diagnosis.causes.records import Cause, Embed, Sample, simulated
 
 SIMULATED_IMAGES = 48
 IMAGES_FOR_LOOKS = 96
@@ -106,15 +106,11 @@ def _moves(
     random: np.random.Generator,
 ) -> list[Floats]:
     """What simulating the causes adds to the gap, for each side that they apply to."""
-    ordered = sorted((c for c in causes if c.simulation), key=lambda c: ORDER.index(c.name))
     names: tuple[Side, Side] = ("source", "target")
     moves: list[Floats] = []
     for name, side, before in zip(names, sides, features, strict=True):
-        simulations = [c.simulation for c in ordered if c.simulation and c.simulation.side == name]
-        if simulations:
-            pixels, masks = side.pixels[:SIMULATED_IMAGES], side.masks[:SIMULATED_IMAGES]
-            for simulation in simulations:
-                pixels = simulation.apply(pixels, masks, random)
+        few = side.take(np.arange(min(len(side), SIMULATED_IMAGES)))
+        if (pixels := simulated(causes, name, few, random)) is not None:
             move = embed(pixels) - before[:SIMULATED_IMAGES]
             moves.append(move if name == "target" else -move)
     return moves

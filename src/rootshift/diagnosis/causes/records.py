@@ -1,7 +1,7 @@
 """What goes into the search for causes, and what comes out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -95,6 +95,17 @@ class CandidateCause:
 
     cause: Cause
     is_slight: bool = False  # small enough to be such a side effect
+
+
+def simulated(
+    causes: Iterable[Cause], side: Side, sample: Sample, random: np.random.Generator
+) -> Pixels | None:
+    """The images of `side` with every cause that applies to it, or None if none does."""
+    simulations = {c.name: s for c in causes if (s := c.simulation) and s.side == side}
+    pixels = sample.pixels
+    for name in sorted(simulations, key=ORDER.index):
+        pixels = simulations[name].apply(pixels, sample.masks, random)
+    return pixels if simulations else None
 
 
 def other_side(side: Side) -> Side:

@@ -1,6 +1,6 @@
 """What undoing each cause gains the user's classifier, and the correction to offer."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from rootshift.aliases import Pixels
 from rootshift.diagnosis.causes import Cause
-from rootshift.diagnosis.impact import OwnClassifier
+from rootshift.diagnosis.impact import LabelledTarget, OwnClassifier
 from rootshift.diagnosis.remedies.corrections import colour_matching, corrections_for
 from rootshift.diagnosis.remedies.trials import Gain, Judge
 
@@ -24,6 +24,8 @@ class Remedy:
     gain: Gain  # In agreement with the adapted model, without labels.
     reliable: bool  # Whether that is an estimate of the gain in accuracy.
     measured: Gain | None  # On the user's target labels.
+    # On source images that were given the target's causes, if the target's own gain is in doubt.
+    rehearsed: Gain | None = None
 
     @property
     def finding(self) -> str:
@@ -33,6 +35,11 @@ class Remedy:
             count = self.measured.count
             return (
                 f"{subject} gains {self.model} {self.measured.points} on {count} labelled images."
+            )
+        if self.rehearsed:
+            return (
+                f"{subject} probably helps {self.model}: on source images with the same faults, it "
+                f"gains {self.rehearsed.points}. Give --target-labels to measure the gain."
             )
         if self.reliable:
             return f"{subject} gains {self.model} an estimated {self.gain.points}."
@@ -53,25 +60,38 @@ def try_remedies(
     source: Pixels,
     target: Pixels,
     own: OwnClassifier,
+    imitation: Callable[[], LabelledTarget | None],
 ) -> Remedies:
-    """The user's target labels choose nothing. They measure, and can only withdraw an offer."""
-    classifier, reference, labelled = own.classifier, own.reference, own.labelled
+    """The user's target labels choose nothing. They measure, and can only withdraw an offer.
+
+    `imitation` gives source images that are made to pass for the target's, if any can.
+    """
+    classifier, reference = own.classifier, own.reference
     classify, rows = partial(classifier.classify, classes=own.classes), reference.rows.numpy()
     judge = Judge(classify, target[rows], reference.beliefs.numpy(), own.on_target[rows])
-    trials = {
-        cause.name: judge.best_of(corrections)
+    candidates = {
+        cause.name: corrections
         for cause in causes
         if (corrections := corrections_for(cause, source, target, classifier.size))
     }
+    trials = {name: judge.best_of(corrections) for name, corrections in candidates.items()}
     gains = {name: trial.gain for name, trial in trials.items()}
     colours = judge.best_of([colour_matching(source, target, classifier.size)])
-    if not (best := judge.best_together([*trials.values(), colours], costly)):
+
+    def by_labels(known: LabelledTarget) -> Judge:
+        return Judge(classify, known.pixels, np.eye(len(own.classes))[known.labels], known.answers)
+
+    best, rehearsed = judge.best_together([*trials.values(), colours], costly), None
+    # A shift can mislead the adapted model as it does the classifier, and so hide a real gain.
+    harmless = [candidates[name] for name in costly if name in gains and gains[name].gained >= 0]
+    if not best and harmless and (imitated := imitation()):
+        rehearsal = by_labels(imitated)
+        if found := rehearsal.best_together([*map(rehearsal.best_of, harmless)]):
+            best, rehearsed = judge.best_of([found.correction]), found.gain
+    if not best:
         return Remedies(gains, None)
     correction, measured = best.correction, None
-    if labelled:
-        truth = np.eye(len(own.classes))[labelled.labels]
-        by_labels = Judge(classify, labelled.pixels, truth, labelled.answers)
-        if (measured := Gain.of(by_labels.changes(correction))).high < 0:
-            return Remedies(gains, None)
+    if own.labelled and (measured := Gain.of(by_labels(own.labelled).changes(correction))).high < 0:
+        return Remedies(gains, None)
     described = classifier.name, correction.causes, correction.code
-    return Remedies(gains, Remedy(*described, best.gain, reference.reliable, measured))
+    return Remedies(gains, Remedy(*described, best.gain, reference.reliable, measured, rehearsed))
