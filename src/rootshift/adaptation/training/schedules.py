@@ -22,6 +22,7 @@ _FROM_SCRATCH = replace(
 _SHAPES_HEAD = replace(_HEAD_ONLY, batch_size=32, views=6)
 _SHAPES = replace(_PAPER_PHOTOS, steps=1000, batch_size=16, last_blocks=1, views=4)
 _STEPS_ON_CPU = 500
+_LARGE_TARGET = 10_000
 # Transformers lose their pretrained features at the rates that suit convolutions.
 _TRANSFORMER_RATES: dict[str, Any] = {
     "optimiser": "adamw",
@@ -40,7 +41,10 @@ def network_schedule(problem: Problem, training: Training) -> Schedule:
         return replace(_HEAD_ONLY.overridden_by(training), train="head")
     has_views = problem.source.collection.holds_shapes
     if is_untrained(encoder):
-        return (_PAPER_DIGITS if is_paper or has_views else _FROM_SCRATCH).overridden_by(training)
+        schedule = _PAPER_DIGITS if is_paper or has_views else _FROM_SCRATCH
+        if len(problem.target) > _LARGE_TARGET:  # The shorter run sees each item too seldom.
+            schedule = replace(schedule, steps=_PAPER_DIGITS.steps)
+        return schedule.overridden_by(training)
     trains_backbone = training.train != "head" and (is_paper or training.train is not None)
     if is_paper and not has_views:
         schedule = _PAPER_PHOTOS
