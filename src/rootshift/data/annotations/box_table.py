@@ -44,11 +44,11 @@ def annotated(
     inside = given.clip(0, limits)
     xyxy = inside.round(2).round().astype(np.int32)  # Twice, so that the formats agree on halves.
     is_wanted = (table.scores >= min_score) & ~np.isin(table.images, [*failures])
-    is_sound = (_areas(inside) >= _LEAST_INSIDE * _areas(given)) & (_areas(xyxy) > 0)
+    is_sound = (areas(inside) >= _LEAST_INSIDE * areas(given)) & (areas(xyxy) > 0)
     skipped = []
     for row in np.flatnonzero(is_wanted & ~is_sound).tolist():
         image, box = table.images[row], ", ".join(f"{edge:g}" for edge in given[row])
-        fault = "is empty" if _areas(given[row]) < 1 else "lies outside its {} x {} image"
+        fault = "is empty" if areas(given[row]) < 1 else "lies outside its {} x {} image"
         reason = f"the box {box} {fault.format(*sizes[image])} ({table.place(row)})"
         skipped.append(Skipped(images.items[image].name, reason, images.name))
     if 2 * len(skipped) > is_wanted.sum():
@@ -92,5 +92,5 @@ def measured_sizes(
     return sizes
 
 
-def _areas(xyxy: Floats | Integers) -> Floats:
+def areas(xyxy: Floats | Integers) -> Floats:
     return (xyxy[..., 2:] - xyxy[..., :2]).clip(0).prod(axis=-1, dtype=float)

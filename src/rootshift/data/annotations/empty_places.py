@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from rootshift.data.annotations.box_table import areas
 from rootshift.data.annotations.crops import Box, Scene
 from rootshift.data.items import Item
 
@@ -39,7 +40,7 @@ def _between(objects: Sequence[Box], random: np.random.Generator) -> Iterator[Bo
     shared = np.minimum(ends[:, None], taken[:, 2:]) - np.maximum(starts[:, None], taken[:, :2])
     covered = shared.clip(min=0).prod(axis=2)  # [tries, objects]
     # Nor may it hold much of a small object.
-    areas = np.minimum(sizes.prod(axis=1)[:, None], (taken[:, 2:] - taken[:, :2]).prod(axis=1))
-    is_empty = (covered / areas).sum(axis=1) < _MOST_COVERED
+    smaller = np.minimum(sizes.prod(axis=1)[:, None], areas(taken))
+    is_empty = (covered / smaller).sum(axis=1) < _MOST_COVERED
     for xyxy in np.hstack([starts, ends])[is_empty][:_MOST_AN_IMAGE].tolist():
         yield replace(Box.of(scene, xyxy), scale=objects[0].scale)
