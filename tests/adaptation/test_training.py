@@ -12,6 +12,8 @@ from rootshift.adaptation.training import batches, trainer
 from rootshift.adaptation.training.augmentation import augment
 from rootshift.adaptation.training.network import SOURCE_ONLY
 from rootshift.adaptation.training.network_head import NetworkHead
+from rootshift.adaptation.training.schedules import network_schedule
+from rootshift.encoders.backbones import build_encoder
 from rootshift.encoders.encoder import weights_digest
 from rootshift.learning import resumable
 from tests.support import glyphs, run, tiny_backbone, tiny_network
@@ -146,3 +148,15 @@ def test_lenet_learns_glyphs_whose_ink_is_inverted():
 
 def test_a_network_from_scratch_never_vouches_for_its_own_accuracy(source):
     assert not train(source, source, backbone="lenet").estimate.after.reliable
+
+
+def test_a_network_from_scratch_trains_longer_on_a_large_target():
+    problem = mock.Mock(encoder=build_encoder("lenet"))
+    problem.source.collection.holds_shapes = False
+
+    def steps(items, **settings):
+        problem.target = range(items)
+        return network_schedule(problem, Training(**settings)).steps
+
+    assert steps(60_000) == 2 * steps(1000)
+    assert steps(60_000, steps=50) == 50
