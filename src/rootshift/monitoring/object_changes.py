@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
-from scipy import stats
+from scipy import optimize, stats
 from torch import Tensor
 
 from rootshift.monitoring.census import Census
@@ -50,7 +51,7 @@ class ObjectChange:
     look_distance: float | None
     confused: tuple[float, float] | None  # The share that a linear classifier takes for another.
     examples: tuple[str, ...]  # Typical objects of the target.
-    pairs: tuple[ObjectPair, ...] = field(repr=False)  # Each beside the likest in the source.
+    pairs: tuple[ObjectPair, ...] = field(repr=False)  # Each beside its match in the source.
 
     @property
     def risk(self) -> float:
@@ -177,11 +178,14 @@ class _Looks:
             return (), ()
         typical = (after.features @ after.features.mean(dim=0)).argsort(descending=True)[:_PAIRS]
         names, pictures = target.read.examples(self._rows(target, index)[typical])
-        likest: tuple[Image.Image | None, ...] = (None,) * len(pictures)
+        matches: tuple[Image.Image | None, ...] = (None,) * len(pictures)
         if before and source.read:
-            nearest = (after.features[typical] @ before.features.T).argmax(dim=1)
-            likest = source.read.examples(self._rows(source, index)[nearest])[1]
-        return names, tuple(map(ObjectPair, likest, pictures, strict=True))
+            # Typical objects are alike, so all would have the same nearest one.
+            similarity = after.features[typical] @ before.features.T
+            nearest = optimize.linear_sum_assignment(similarity.numpy(), maximize=True)[1]
+            rows = self._rows(source, index)[np.resize(nearest, len(typical))]
+            matches = source.read.examples(rows)[1]
+        return names, tuple(map(ObjectPair, matches, pictures, strict=True))
 
     def _to_nearest_class(self, index: int, own: Frames) -> float:
         source = self._sides[0]
