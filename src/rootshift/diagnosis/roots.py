@@ -57,7 +57,8 @@ class NamedCause:
     def extent(self) -> str:
         if self.share is not None:
             where = "between the sides" if self.name == "class_mix" else "in colour and texture"
-            return f"This alone accounts for {self.share:.0%} of the difference {where}."
+            subject = "This" if self.name == "background" else "This alone"
+            return f"{subject} accounts for {self.share:.0%} of the difference {where}."
         if self.name == "class_mix":
             return f"{self.effect:.0%} of the images would have to change class to undo this."
         return f"This alone tells an image's side {(1 + self.effect) / 2:.0%} of the time."

@@ -80,8 +80,12 @@ def shares_of(
     def share_of(cause: Cause) -> Share:
         moves = _moves([cause], matched, looks, describe, random)
         doubt = 2 * sum((side @ moves[0].mean(axis=0)).var() / len(side) for side in looks) ** 0.5
-        rest = 1 - (mix.value or 0)
-        return _share(rest * (whole - _left(looks, moves)[0]), rest * doubt, whole, error)
+        closed, rest = whole - _left(looks, moves)[0], 1 - (mix.value or 0)
+        # Pasted backgrounds bring the target's light and blur along, so that part counts half.
+        if cause.name == "background":
+            others = _moves([c for c in causes if c is not cause], matched, looks, describe, random)
+            closed -= min(whole - _left(looks, others)[0], closed) / 2
+        return _share(rest * closed, rest * doubt, whole, error)
 
     return [mix if cause.name == "class_mix" else share_of(cause) for cause in causes]
 
