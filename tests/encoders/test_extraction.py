@@ -64,7 +64,7 @@ def test_damaged_entries_are_computed_again(source, cache_folder):
     emptied.write_bytes(b"")
     cut.write_bytes(cut.read_bytes()[:100])
     content = bytearray(flipped.read_bytes())
-    content[content.index(b"\n", content.index(b"shape")) + 4] ^= 0x40
+    content[-10] ^= 0x40  # Among the values, before the checksum.
     flipped.write_bytes(content)
     np.testing.assert_allclose(features(source), first, atol=1e-6)
 
