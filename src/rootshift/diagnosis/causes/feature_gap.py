@@ -113,7 +113,7 @@ def _moves(
     names: tuple[Side, Side] = ("source", "target")
     moves: list[Floats] = []
     for name, side, before in zip(names, sides, features, strict=True):
-        few = side.take(np.arange(min(len(side), SIMULATED_IMAGES)))
+        few = side.take(slice(SIMULATED_IMAGES))
         if (pixels := simulated(causes, name, few, random)) is not None:
             move = embed(pixels) - before[:SIMULATED_IMAGES]
             moves.append(move if name == "target" else -move)

@@ -44,7 +44,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def take(self, rows: Integers) -> Self:
+    def take(self, rows: Integers | slice) -> Self:
         fields = {name: values[rows] for name, values in vars(self).items() if values is not None}
         return type(self)(**fields)
 
