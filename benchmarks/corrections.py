@@ -60,7 +60,7 @@ def measure(args, name, side, shift, architecture):
             after = accuracy(network, [*map(correct, scored)], labels)
     undone = ", ".join(found.remedy.undoes) if found.remedy else ""
     return {
-        "Shift": f"{name}, {side} to {shift}",
+        "Shift": cases.title((name, side, shift)),
         "Network": architecture,
         "First cause": found.causes[0].name if found.causes else "",
         "Unexplained": "" if found.unexplained is None else f"{found.unexplained:.0%}",
@@ -99,9 +99,11 @@ if __name__ == "__main__":
     parser.add_argument("kind", choices=("planted", "real"))
     parser.add_argument("--architectures", nargs="+", default=[*users.ARCHITECTURES])
     parser.add_argument("--sample", type=int, default=150, help="images a side for explain")
+    parser.add_argument("--only", default="", help="part of the names of shifts")
     args = parser.parse_args()
     shifts = [(*base, change) for base in BASES for change in PLANTED]
     if args.kind == "real":
         shifts = [direction for direction in cases.SUITES["field"] if direction[0] != "grocery"]
+    shifts = [shift for shift in shifts if args.only in cases.title(shift)]
     planned = [(args, *shift, network) for shift in shifts for network in args.architectures]
     report(in_parallel(measure, planned, args.jobs))
