@@ -45,6 +45,20 @@ def test_every_tone_curve_is_undone(photos, curve, side):
     assert left_of_the_change(curve.cause, retouch, *sides) < 0.25
 
 
+def test_a_clipped_channel_is_restored_from_the_others():
+    shading = np.random.default_rng(0).integers(100, 240, (6, 14, 14, 1)).repeat(16, 1)
+    source = (shading.repeat(16, 2) * [1, 0.9, 0.8]).astype(np.uint8)
+    cast = Retouch("source", CURVES[7], (1.5, 1.0))
+    target = (source * [1.5, 1, 1]).clip(max=255).astype(np.uint8)
+    assert (target[..., 0] == 255).mean() > 0.4
+    cause = Cause("color_cast", "", 1, (), simulation=cast)
+    linear, restoring = (
+        np.abs(correction.apply(target) - source.astype(int)).max()
+        for correction in corrections_for(cause, source, target, (224, 224))
+    )
+    assert restoring <= 3 < 20 < linear
+
+
 @pytest.mark.parametrize(("side", "most"), [("source", 0.75), ("target", 0.25)])
 def test_pillows_blur_is_undone_or_matched(photos, side, most):
     soft = np.stack([WAYS["blur"][0].change(Image.fromarray(p), 3 / 224, None) for p in photos])

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy import optimize
 
 from rootshift.aliases import Floats, Pixels
 from rootshift.classifier.user_model import Size
@@ -19,6 +18,7 @@ from rootshift.diagnosis.causes.curves import Retouch
 from rootshift.diagnosis.causes.noise import Noise
 from rootshift.diagnosis.causes.object_size import Zoom
 from rootshift.diagnosis.causes.records import ORDER, Cause
+from rootshift.diagnosis.remedies.tone_undoing import literal, tone_undoings
 
 COLOURS = "colours"  # Not a cause: it gives each channel the source's mean and deviation.
 _TEMPLATE = '''\
@@ -35,9 +35,6 @@ def correct(image):
 _STRENGTHS = (0.6, 1.0)  # The best correction is often milder than the measured difference.
 _NOISE_POWERS = (0.002, 0.02)
 _DENOISING_SIGMAS = (0.5, 0.9)
-_FITTED_PIXELS = np.s_[:48, ::7, ::7]
-_GAMMAS = (0.2, 5)
-_LEAST_LOG_GAMMA = 0.08
 
 
 @dataclass(frozen=True)
@@ -81,14 +78,14 @@ def colour_matching(source: Pixels, target: Pixels, size: Size) -> Correction:
     wanted, found = (side[:, ::7, ::7].reshape(-1, 3).astype(float) for side in (source, target))
     gains = (wanted.std(axis=0) + 1) / (found.std(axis=0) + 1)
     offsets = wanted.mean(axis=0) - gains * found.mean(axis=0)
-    return Correction(size, ((COLOURS, f"x = x * {_text(gains, 3)} + {_text(offsets, 1)}"),))
+    return Correction(size, ((COLOURS, f"x = x * {literal(gains, 3)} + {literal(offsets, 1)}"),))
 
 
 def _undoings(cause: Cause, source: Pixels, target: Pixels, size: Size) -> Iterator[str]:
     scales = np.divide(size[::-1], source.shape[1:3])  # Causes are measured at another size.
     match cause.simulation:
         case Retouch() as retouch:
-            yield _tone_undoing(retouch, source, target)
+            yield from tone_undoings(retouch, source, target)
         case Blur(side="target", sigmas=sigmas):
             yield from (_blurring(share * np.median(sigmas) * scales) for share in _STRENGTHS)
         case Blur(sigmas=sigmas):
@@ -100,13 +97,13 @@ def _undoings(cause: Cause, source: Pixels, target: Pixels, size: Size) -> Itera
             offsets = np.array([size[1] - 1, size[0] - 1, 0]) / 2 * (1 - scale)
             matrix = f"np.diag([{scale:.3f}, {scale:.3f}, 1])"
             yield (
-                f"zoom = {matrix}, {_text(offsets, 1)}\n"
+                f"zoom = {matrix}, {literal(offsets, 1)}\n"
                 'x = ndimage.affine_transform(x, *zoom, order=1, mode="nearest")'
             )
 
 
 def _blurring(sigmas: Floats) -> str:
-    return f"x = ndimage.gaussian_filter(x, {_text(sigmas, 2)}, axes=(0, 1))"
+    return f"x = ndimage.gaussian_filter(x, {literal(sigmas, 2)}, axes=(0, 1))"
 
 
 def _deblurring(sigmas: Floats, size: Size, noise: float) -> str:
@@ -119,39 +116,3 @@ def _deblurring(sigmas: Floats, size: Size, noise: float) -> str:
         f"spectrum = fft.dctn(x, axes=(0, 1)) * {1 + noise} * kept / (kept**2 + {noise})\n"
         "x = fft.idctn(spectrum, axes=(0, 1))"
     )
-
-
-def _tone_undoing(retouch: Retouch, source: Pixels, target: Pixels) -> str:
-    """A gamma and then a linear map, fitted to take real pixels from one look to the other."""
-    is_forward = retouch.side == "source"
-    if retouch.curve.cause == "channel_order":
-        order = retouch.on_color([0, 1, 2]).astype(int)
-        return f"x = x[..., {(np.argsort(order) if is_forward else order).tolist()}]"
-    plain = (source if is_forward else target)[_FITTED_PIXELS]
-    changed = np.stack([retouch.on_image(image) for image in plain])
-    found, wanted = (
-        pixels.reshape(-1, 3).astype(float)
-        for pixels in (changed, plain)[:: 1 if is_forward else -1]
-    )
-    mixes_channels = retouch.curve.cause == "saturation"
-
-    def fitted(gamma: float) -> tuple[float, Floats, Floats]:
-        inputs = 255 * (found / 255) ** gamma
-        both = np.cov(inputs.T, wanted.T)
-        spread, shared = both[:3, :3], both[:3, 3:] + np.eye(3)
-        if not mixes_channels:
-            spread, shared = np.diag(spread.diagonal()), np.diag(shared.diagonal())
-        matrix = np.linalg.solve(spread + np.eye(3), shared)
-        offsets = (wanted - inputs @ matrix).mean(axis=0)
-        return float(np.square(inputs @ matrix + offsets - wanted).mean()), matrix, offsets
-
-    gamma = float(optimize.minimize_scalar(lambda g: fitted(g)[0], bounds=_GAMMAS).x)
-    has_gamma = retouch.curve.cause == "brightness" and abs(np.log(gamma)) > _LEAST_LOG_GAMMA
-    _, matrix, offsets = fitted(gamma if has_gamma else 1)
-    product = f"@ {_text(matrix, 3)}" if mixes_channels else f"* {_text(matrix.diagonal(), 3)}"
-    curve = f"x = 255 * (x.clip(0) / 255) ** {gamma:.2f}\n" if has_gamma else ""
-    return f"{curve}x = x {product} + {_text(offsets, 1)}"
-
-
-def _text(values: Floats, places: int) -> str:
-    return str((values.round(places) + 0.0).tolist())
