@@ -12,7 +12,7 @@ from rootshift.diagnosis.causes.object_size import Zoom
 from rootshift.diagnosis.impact import LabelledTarget, OwnClassifier
 from rootshift.diagnosis.remedies.corrections import Correction, corrections_for
 from rootshift.diagnosis.remedies.remedy import try_remedies
-from rootshift.diagnosis.remedies.trials import Judge
+from rootshift.diagnosis.remedies.trials import Gain, Judge
 from rootshift.diagnosis.unmatched import unmatched_rows
 from tests.support import COLOURS, scene
 
@@ -97,6 +97,13 @@ def test_a_small_gain_is_offered_only_if_its_cause_harms_the_source_too():
     trials = [judge.best_of([Correction((1, 1), (("blur", "x = x"),))])]
     assert judge.best_together(trials, costly=["noise"]) is None
     assert judge.best_together(trials, costly=["blur"]).gain.gained == pytest.approx(0.06)
+
+
+@pytest.mark.parametrize(
+    ("gained", "text"), [(0.012, "1 point"), (-0.008, "-1 point"), (-0.001, "0 points")]
+)
+def test_a_gain_reads_as_plain_english(gained, text):
+    assert Gain(gained, -0.03, 0.05, 100).points == f"{text} (-3 to 5)"
 
 
 class ByFirstChannel:

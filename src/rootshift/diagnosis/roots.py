@@ -20,6 +20,7 @@ from rootshift.diagnosis.causes import (
     find_causes,
     simulated,
 )
+from rootshift.diagnosis.causes.costs import in_points
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.foreground import Regions, RegionVerdict, split_domainness
 from rootshift.diagnosis.impact import Assessment, LabelledTarget
@@ -67,8 +68,7 @@ class NamedCause:
     def consequence(self) -> str:
         sentences = []
         if self.cost:
-            lost, low, high = (100 * x for x in (self.cost.lost, self.cost.low, self.cost.high))
-            points = f"{lost:z.0f} points of accuracy ({low:z.0f} to {high:z.0f})"
+            points = in_points(self.cost.lost, self.cost.low, self.cost.high, " of accuracy")
             sentences.append(f"Applied to source images, it costs {points}.")
         if self.gain:
             sentences.append(

@@ -35,8 +35,6 @@ _environment = Environment(
     loader=PackageLoader("rootshift.report"),
     autoescape=True,
     undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
 )
 _environment.filters |= {
     "uri": data_uri,

@@ -21,6 +21,13 @@ class Cost:
     high: float
 
 
+def in_points(share: float, low: float, high: float, unit: str = "") -> str:
+    """Such as "5 points (3 to 8)"."""
+    points = round(100 * share)
+    noun = "point" if abs(points) == 1 else "points"
+    return f"{points} {noun}{unit} ({100 * low:z.0f} to {100 * high:z.0f})"
+
+
 def cause_cost(
     cause: Cause,
     pixels: Pixels,

@@ -77,21 +77,24 @@ def try_remedies(
     trials = {name: judge.best_of(corrections) for name, corrections in candidates.items()}
     gains = {name: trial.gain for name, trial in trials.items()}
     colours = judge.best_of([colour_matching(source, target, classifier.size)])
-
-    def by_labels(known: LabelledTarget) -> Judge:
-        return Judge(classify, known.pixels, np.eye(len(own.classes))[known.labels], known.answers)
-
     best, rehearsed = judge.best_together([*trials.values(), colours], costly), None
     # A shift can mislead the adapted model as it does the classifier, and so hide a real gain.
     harmless = [candidates[name] for name in costly if name in gains and gains[name].gained >= 0]
     if not best and harmless and (imitated := imitation()):
-        rehearsal = by_labels(imitated)
+        rehearsal = _by_labels(own, imitated)
         if found := rehearsal.best_together([*map(rehearsal.best_of, harmless)]):
             best, rehearsed = judge.best_of([found.correction]), found.gain
     if not best:
         return Remedies(gains, None)
     correction, measured = best.correction, None
-    if own.labelled and (measured := Gain.of(by_labels(own.labelled).changes(correction))).high < 0:
-        return Remedies(gains, None)
+    if own.labelled:
+        measured = Gain.of(_by_labels(own, own.labelled).changes(correction))
+        if measured.high < 0:
+            return Remedies(gains, None)
     described = classifier.name, correction.causes, correction.code
     return Remedies(gains, Remedy(*described, best.gain, reference.reliable, measured, rehearsed))
+
+
+def _by_labels(own: OwnClassifier, known: LabelledTarget) -> Judge:
+    classify = partial(own.classifier.classify, classes=own.classes)
+    return Judge(classify, known.pixels, np.eye(len(own.classes))[known.labels], known.answers)

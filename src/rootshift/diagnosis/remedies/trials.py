@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rootshift.aliases import Floats, Integers, Pixels
+from rootshift.diagnosis.causes.costs import in_points
 from rootshift.diagnosis.remedies.corrections import Correction
 
 MOST_TOGETHER = 3
@@ -34,8 +35,7 @@ class Gain:
 
     @property
     def points(self) -> str:
-        gained, low, high = (100 * share for share in (self.gained, self.low, self.high))
-        return f"{gained:z.0f} points ({low:z.0f} to {high:z.0f})"
+        return in_points(self.gained, self.low, self.high)
 
 
 class CorrectionTrial(NamedTuple):
