@@ -1,7 +1,6 @@
-"""Every feature through the command and the Python API, beside its peer, with peak memory.
+"""Starting, extracting features and training, beside their peers, with peak memory.
 
-Each run is a new process. `--scale 0.1` gives a quick look. Occlusion, ranking, large indexes
-and rendering are beside their peers in benchmarks of their own.
+Each run is a new process. `--scale 0.1` gives a quick look.
 """
 
 import io
@@ -33,8 +32,7 @@ FEATURE_CASES = (
     ("resnet18", 10_000, False),
 )
 LARGE_ORIGINALS = 20
-VERB_SIZES = (50, 1000, 10_000)
-PARTS = ("start-up", "features", "one-image", "streaming", "training", "verbs")
+PARTS = ("start-up", "features", "one-image", "streaming", "training")
 TIMED = """
 import sys, time
 from pathlib import Path
@@ -177,43 +175,10 @@ def streaming_rows(args, scratch):
         yield " ".join((verb, *ray)), *(f"{peak / 1e9:.2f}" for peak in peaks)
 
 
-def verb_rows(args, scratch):
-    """The command runs first and fills the cache, so the API's time is that of a rerun."""
-    for count in args.sizes:
-        source, target = (
-            write_photos(args.data / "office31" / name, scratch / f"{name}-{count}", count // 2)
-            for name in ("amazon", "webcam")
-        )
-        out = tempfile.mkdtemp(dir=scratch)
-        cache, backbone = f"{out}/cache", {"backbone": args.backbone}
-        verbs = [
-            ("explain", (source, target), {"out": f"{out}/report", **backbone}),
-            ("adapt", (source, target), {"out": f"{out}/model", **backbone}),
-            ("predict", (f"{out}/model", target), {"out": f"{out}/predictions.csv"}),
-            ("evaluate", (f"{out}/model", target), {"gallery": source}),
-            ("index", (source,), {"out": f"{out}/index", "model": f"{out}/model"}),
-            ("search", (f"{out}/index", target), {}),
-            ("monitor", (source, target), {"out": f"{out}/watch", **backbone}),
-            *(
-                ("adapt", (source, target), {"method": m, "out": f"{out}/{m}", **backbone})
-                for m in args.methods
-            ),
-        ]
-        for verb, arguments, options in verbs:
-            flags = (part for name, value in options.items() for part in (f"--{name}", value))
-            command, peak = run_command(verb, *arguments, *flags, cache=cache)
-            rerun, _ = run_call(verb, f"rootshift.{verb}(*{arguments!r}, **{options!r})", cache)
-            name = f"{verb} {options.get('method', '')}".strip()
-            yield name, f"{count:,}", f"{command:.1f}", f"{rerun:.1f}", f"{peak / 1e9:.1f}"
-
-
 def main():
     parser = argument_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--scale", type=float, default=1, help="of the larger feature cases")
-    parser.add_argument("--sizes", nargs="+", type=int, default=VERB_SIZES, help="for the verbs")
-    parser.add_argument("--backbone", default="resnet18", help="for the verbs")
-    parser.add_argument("--methods", nargs="*", default=["network", "finetune", "levels"])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if "start-up" in args.parts:
@@ -228,9 +193,6 @@ def main():
         if "one-image" in args.parts:
             header = "A repeated call, ms", "The forward pass, ms", "Ratio"
             print_table(header, [one_image_row(args, Path(scratch))])
-        if "verbs" in args.parts:
-            header = ("Verb", "Images", "Command, s", "API rerun, s", "Peak GB")
-            print_table(header, verb_rows(args, Path(scratch)))
         if "training" in args.parts:  # Last, as a child process inherits this one's peak memory.
             print_table(training_step.HEADER, training_step.rows(args.data, Runtime.choose("cpu")))
 

@@ -62,10 +62,13 @@ def weights_file(data, name, side, architecture, device):
     with FileLock(f"{file}.lock"):  # Two tasks with one source may run at once.
         if not file.exists():
             source = split(data, name, side, "source")[0]
-            network = trained(source, architecture, Runtime.choose(device))
-            weights = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
-            safetensors.torch.save_file(weights, file)
+            save(trained(source, architecture, Runtime.choose(device)), file)
     return file
+
+
+def save(network, file):
+    weights = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
+    safetensors.torch.save_file(weights, file)
 
 
 def load(file, architecture, classes):
@@ -81,7 +84,7 @@ def accuracy(network, images, labels):
     return 100 * float((guesses == torch.as_tensor(labels)).float().mean())
 
 
-def trained(source, architecture, runtime):
+def trained(source, architecture, runtime, steps=STEPS):
     device = runtime.device
     torch.manual_seed(0)
     name = f"{architecture}.{ARCHITECTURES[architecture]}"
@@ -90,8 +93,8 @@ def trained(source, architecture, runtime):
     images, labels = images_of(source), torch.from_numpy(source.class_indices())
     crop = v2.RandomResizedCrop(SIZE, scale=(0.7, 1))
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=STEPS)
-    for _ in range(STEPS):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=steps)
+    for _ in range(steps):
         rows = torch.randint(len(images), (BATCH,))
         batch = normalise(torch.stack([crop(image) for image in images[rows]]))
         with (runtime if architecture == "resnet18" else Runtime(device)).autocast():
