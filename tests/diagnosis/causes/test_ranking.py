@@ -6,6 +6,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from benchmarks.planted_causes import WAYS, texture
 from rootshift.diagnosis.causes import advise, find_causes, name_causes
+from rootshift.diagnosis.causes.overlay import find_fixed_overlay
 from rootshift.errors import RootshiftError
 
 
@@ -112,6 +113,21 @@ def test_the_outline_of_objects_that_share_a_place_is_no_overlay(draw_sample):
 
     causes = name_causes(draw_sample(1, with_part(0)), draw_sample(2, with_part(2)))
     assert "overlay" not in names(causes)
+
+
+@pytest.mark.parametrize("is_stamped", [False, True])
+def test_objects_that_are_framed_alike_are_no_overlay_but_may_carry_one(draw_sample, is_stamped):
+    def framed(photo, _, random):
+        """Bars of which each is often missing, in roughly the same places, as in a display."""
+        photo = photo.copy()
+        for top in (30, 70, 110, 150):
+            if random.random() < 0.8:
+                box = np.add([50, top, 170, top + 20], random.normal(0, 1.4, 4))
+                ImageDraw.Draw(photo).rectangle(box.tolist(), "black")
+        return WAYS["overlay"][2].plant(photo, "mild", random) if is_stamped else photo
+
+    sides = draw_sample(1, count=120), draw_sample(2, framed, count=120)
+    assert bool(find_fixed_overlay(*sides)) == is_stamped
 
 
 def test_a_stamp_that_moves_is_an_overlay(draw_sample):

@@ -24,6 +24,10 @@ MARGIN = 2  # cells
 DRIFT = 2  # cells by which blur or framing may move an edge that both sides have
 WHOLE_RIM = 0.9
 MOST_PARTS = 15  # of one mark
+FIRM_EDGE = 0.8  # the mean vote at a mark's strongest edges, among the images that carry it
+CLEAR_Z = 4.0
+APART = 4  # cells beyond which an edge is not the mark's
+MOST_ELSEWHERE = 0.5  # differing cells apart from a faint mark, for each of its own
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
     region = _region(edges.any(axis=2)).repeat(STEP, axis=0).repeat(STEP, axis=1)
     share = presence.separation
     carriers = np.argsort(-presence.of(other_side(side)))[: max(2, round(share * len(marked)))]
+    agreement = votes[int(in_target)][:, edges][carriers].mean(axis=0)
+    if _is_layout(edges.any(axis=2), agreement, np.abs(gap) > CLEAR_Z * error):
+        return None
     gain, ink = _blend(clean.pixels, marked.pixels[carriers], region)
 
     covered = _covered_sides(region)
@@ -101,6 +108,17 @@ def _has_no_counterpart(own: Floats, other: Floats) -> Flags:
     """Objects that always sit in one place, such as centred digits, make edges on both sides."""
     nearby = ndimage.maximum_filter(np.abs(other), (2 * DRIFT + 1, 2 * DRIFT + 1, 1))
     return np.abs(own) > np.maximum(3 * np.abs(other), 1.5 * nearby)
+
+
+def _is_layout(cells: Flags, agreement: Floats, differs: Flags) -> bool:
+    """Whether these are only the steadiest edges of objects that are framed alike on one side.
+
+    Such edges wander from image to image, and the sides differ in many other places too.
+    """
+    apart = ~ndimage.binary_dilation(cells, iterations=APART)
+    elsewhere = differs[apart, :-1].any(axis=1).sum()
+    is_firm = np.quantile(np.abs(agreement), 0.9) >= FIRM_EDGE
+    return bool(not is_firm and elsewhere > MOST_ELSEWHERE * cells.sum())
 
 
 def _edge_votes(images: Tensor) -> Tensor:

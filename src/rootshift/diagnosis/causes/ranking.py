@@ -111,8 +111,9 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
     slack = COMPRESSED_SLACK if compression else 1
     tones = explain_tones(*swatches, slack=slack, has_objects=has_objects)
     for retouch, measure in tones.retouches:
-        name = retouch.curve.cause
-        cause = measured_cause(name, retouch.direction(), measure, sides, retouch)
+        # Objects can be darker in a picture that is lighter as a whole.
+        direction = ("backgrounds aside, " if tones.background else "") + retouch.direction()
+        cause = measured_cause(retouch.curve.cause, direction, measure, sides, retouch)
         candidates.append(CandidateCause(cause, retouch.is_slight()))
     if tones.background:
         backdrops = Backdrops("source", sides[1].pixels, sides[1].masks)
