@@ -84,7 +84,7 @@ def accuracy(network, images, labels):
     return 100 * float((guesses == torch.as_tensor(labels)).float().mean())
 
 
-def trained(source, architecture, runtime, steps=STEPS):
+def trained(source, architecture, runtime):
     device = runtime.device
     torch.manual_seed(0)
     name = f"{architecture}.{ARCHITECTURES[architecture]}"
@@ -93,8 +93,8 @@ def trained(source, architecture, runtime, steps=STEPS):
     images, labels = images_of(source), torch.from_numpy(source.class_indices())
     crop = v2.RandomResizedCrop(SIZE, scale=(0.7, 1))
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=steps)
-    for _ in range(steps):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=STEPS)
+    for _ in range(STEPS):
         rows = torch.randint(len(images), (BATCH,))
         batch = normalise(torch.stack([crop(image) for image in images[rows]]))
         with (runtime if architecture == "resnet18" else Runtime(device)).autocast():

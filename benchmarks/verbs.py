@@ -34,7 +34,7 @@ def calls(source, target, out, args):
 def own_classifier(source, file):
     """A network for `repair`, as the command's flags and as Python."""
     collection = rootshift.open_collection(source).sample(500, seed=0)
-    users.save(users.trained(collection, ARCHITECTURE, Runtime.choose("cpu"), STEPS), file)
+    users.save(users.trained(collection, ARCHITECTURE, Runtime.choose("cpu")), file)
     flags = "--classifier", file, "--architecture", ARCHITECTURE, "--classifier-size", users.SIZE
     return flags, f"classifier=rootshift.Classifier({file!r}, {ARCHITECTURE!r}, {users.SIZE})"
 
