@@ -18,9 +18,9 @@ from rootshift.diagnosis.causes import (
     advise,
     cause_cost,
     find_causes,
+    in_points,
     simulated,
 )
-from rootshift.diagnosis.causes.costs import in_points
 from rootshift.diagnosis.detection import Detection
 from rootshift.diagnosis.foreground import Regions, RegionVerdict, split_domainness
 from rootshift.diagnosis.impact import Assessment, LabelledTarget

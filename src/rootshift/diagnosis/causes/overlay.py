@@ -79,19 +79,20 @@ def find_fixed_overlay(source: Sample, target: Sample) -> Marking | None:
         unsigned &= unsigned.mean() < SPARSE and _covered_sides(_region(unsigned)) == 4
     in_target = only_in[1].sum() >= only_in[0].sum()
     edges = only_in[int(in_target)]
-    if edges.any(axis=2).sum() < LEAST_CELLS:
+    cells = edges.any(axis=2)
+    if cells.sum() < LEAST_CELLS:
         return None
 
     pattern = means[int(in_target)][edges]
     presence = Measure(*(vote[:, edges] @ pattern for vote in votes))
     side: Side = "source" if in_target else "target"
     clean, marked = (source, target) if in_target else (target, source)
-    region = _region(edges.any(axis=2)).repeat(STEP, axis=0).repeat(STEP, axis=1)
     share = presence.separation
     carriers = np.argsort(-presence.of(other_side(side)))[: max(2, round(share * len(marked)))]
     agreement = votes[int(in_target)][:, edges][carriers].mean(axis=0)
-    if _is_layout(edges.any(axis=2), agreement, np.abs(gap) > CLEAR_Z * error):
+    if _is_layout(cells, agreement, np.abs(gap) > CLEAR_Z * error):
         return None
+    region = _region(cells).repeat(STEP, axis=0).repeat(STEP, axis=1)
     gain, ink = _blend(clean.pixels, marked.pixels[carriers], region)
 
     covered = _covered_sides(region)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rootshift.aliases import Floats, Integers, Pixels
-from rootshift.diagnosis.causes.costs import in_points
+from rootshift.diagnosis.causes import in_points
 from rootshift.diagnosis.remedies.corrections import Correction
 
 MOST_TOGETHER = 3
