@@ -14,6 +14,17 @@ from typing import Any
 
 OFFICE_DOMAINS = ("amazon", "dslr", "webcam")
 OFFICE_TASKS = tuple(permutations(OFFICE_DOMAINS, 2))
+TIMED = """
+import sys, time
+from pathlib import Path
+import numpy, rootshift
+from benchmarks.peers import timm_features
+getattr(rootshift, {verb!r})  # Imports are not timed.
+start = time.perf_counter()
+result = {call}
+print(time.perf_counter() - start)
+{after}
+"""
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -84,6 +95,12 @@ def run_python(*arguments: object, cache: str | Path) -> tuple[float, int, str]:
 def run_command(*arguments: object, cache: str | Path) -> tuple[float, int]:
     """Seconds and peak bytes of memory of one `rootshift` command."""
     return run_python("-m", "rootshift", *arguments, cache=cache)[:2]
+
+
+def run_call(verb: str, call: str, cache: str | Path, after: str = "") -> tuple[float, int]:
+    """Seconds and peak bytes of memory of one Python call, in a new process."""
+    _, peak, output = run_python("-c", TIMED.format(verb=verb, call=call, after=after), cache=cache)
+    return float(output.split()[0]), peak
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 import rootshift
 from benchmarks.common import OFFICE_DOMAINS, OFFICE_TASKS, argument_parser, print_table, timed
 from benchmarks.peers import timm_features
-from benchmarks.speed import write_photos
+from benchmarks.photos import write_photos
 from rootshift.encoders.backbones import SHORT_NAMES
 
 MANY = 20_000

@@ -13,8 +13,8 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 import rootshift
-from benchmarks.common import argument_parser, print_table, seconds, timed
-from benchmarks.speed import as_large_photo, run_call, write_photos
+from benchmarks.common import argument_parser, print_table, run_call, seconds, timed
+from benchmarks.photos import as_large_photo, write_photos
 
 CLASSES = 100
 PARTS = ("opening", "features", "formats")

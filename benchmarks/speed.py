@@ -3,7 +3,6 @@
 Each run is a new process. `--scale 0.1` gives a quick look.
 """
 
-import io
 import itertools
 import os
 import tempfile
@@ -13,13 +12,20 @@ from unittest import mock
 
 import numpy as np
 import torch
-from PIL import Image
 from sklearn.preprocessing import normalize
 from torch.utils.flop_counter import FlopCounterMode
 
 import rootshift
 from benchmarks import training_step
-from benchmarks.common import argument_parser, print_table, run_command, run_python, seconds
+from benchmarks.common import (
+    argument_parser,
+    print_table,
+    run_call,
+    run_command,
+    run_python,
+    seconds,
+)
+from benchmarks.photos import write_photos
 from rootshift.encoders.backbones import SHORT_NAMES, build_encoder
 from rootshift.encoders.runtime import Runtime
 
@@ -31,48 +37,7 @@ FEATURE_CASES = (
     ("dinov2-small", 300, True),
     ("resnet18", 10_000, False),
 )
-LARGE_ORIGINALS = 20
 PARTS = ("start-up", "features", "one-image", "streaming", "training")
-TIMED = """
-import sys, time
-from pathlib import Path
-import numpy, rootshift
-from benchmarks.peers import timm_features
-getattr(rootshift, {verb!r})  # Imports are not timed.
-start = time.perf_counter()
-result = {call}
-print(time.perf_counter() - start)
-{after}
-"""
-
-
-def as_large_photo(file, random):
-    """Enlarged to 12 megapixels. Sensor noise gives the file a camera's size."""
-    pixels = np.asarray(Image.open(file).resize((4000, 3000)))
-    noise = random.integers(0, 7, (3000, 4000, 1), dtype=np.uint8)
-    Image.fromarray(np.minimum(pixels, 249) + noise).save(saved := io.BytesIO(), "JPEG", quality=92)
-    return saved.getvalue()
-
-
-def write_photos(domain, folder, count, *, large=False):
-    """Distinct files, in a class for every hundred, made from the photos of one domain."""
-    classes = sorted(domain.iterdir())[: max(3, count // 100)]
-    random = np.random.default_rng(0)
-    files = random.permutation(sorted(file for name in classes for file in name.glob("*.jpg")))
-    photos = [
-        (file.parent.name, as_large_photo(file, random) if large else file.read_bytes())
-        for file in files[: LARGE_ORIGINALS if large else count]
-    ]
-    for number, (name, content) in zip(range(count), itertools.cycle(photos)):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        # Bytes after the end of a JPEG make it a new file with the same picture.
-        (folder / name / f"{number:05d}.jpg").write_bytes(content + str(number).encode())
-    return str(folder)
-
-
-def run_call(verb, call, cache, after=""):
-    _, peak, output = run_python("-c", TIMED.format(verb=verb, call=call, after=after), cache=cache)
-    return float(output.split()[0]), peak
 
 
 def matrix_product_rate(runtime):

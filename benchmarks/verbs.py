@@ -5,8 +5,8 @@ from pathlib import Path
 
 import rootshift
 from benchmarks import user_models as users
-from benchmarks.common import argument_parser, print_table, run_command
-from benchmarks.speed import run_call, write_photos
+from benchmarks.common import argument_parser, print_table, run_call, run_command
+from benchmarks.photos import write_photos
 from rootshift.encoders.runtime import Runtime
 
 # Images on both sides together, and whether they are 12-megapixel photos.

@@ -63,6 +63,9 @@ class OwnClassifier:
     reference: Reference
     labelled: LabelledTarget | None
 
+    def classify(self, pixels: Pixels) -> Integers:
+        return self.classifier.classify(pixels, classes=self.classes)
+
 
 @dataclass(frozen=True)
 class Assessment:

@@ -18,7 +18,7 @@ from rootshift.diagnosis.causes.curves import Retouch
 from rootshift.diagnosis.causes.noise import Noise
 from rootshift.diagnosis.causes.object_size import Zoom
 from rootshift.diagnosis.causes.records import ORDER, Cause
-from rootshift.diagnosis.remedies.tone_undoing import literal, tone_undoings
+from rootshift.diagnosis.remedies.tone_undoing import literal, rescaled, tone_undoings
 
 COLOURS = "colours"  # Not a cause: it gives each channel the source's mean and deviation.
 _TEMPLATE = '''\
@@ -78,7 +78,7 @@ def colour_matching(source: Pixels, target: Pixels, size: Size) -> Correction:
     wanted, found = (side[:, ::7, ::7].reshape(-1, 3).astype(float) for side in (source, target))
     gains = (wanted.std(axis=0) + 1) / (found.std(axis=0) + 1)
     offsets = wanted.mean(axis=0) - gains * found.mean(axis=0)
-    return Correction(size, ((COLOURS, f"x = x * {literal(gains, 3)} + {literal(offsets, 1)}"),))
+    return Correction(size, ((COLOURS, f"x = {rescaled(gains, offsets)}"),))
 
 
 def _undoings(cause: Cause, source: Pixels, target: Pixels, size: Size) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -67,8 +66,8 @@ def try_remedies(
     `imitation` gives source images that are made to pass for the target's, if any can.
     """
     classifier, reference = own.classifier, own.reference
-    classify, rows = partial(classifier.classify, classes=own.classes), reference.rows.numpy()
-    judge = Judge(classify, target[rows], reference.beliefs.numpy(), own.on_target[rows])
+    rows = reference.rows.numpy()
+    judge = Judge(own.classify, target[rows], reference.beliefs.numpy(), own.on_target[rows])
     candidates = {
         cause.name: corrections
         for cause in causes
@@ -96,5 +95,4 @@ def try_remedies(
 
 
 def _by_labels(own: OwnClassifier, known: LabelledTarget) -> Judge:
-    classify = partial(own.classifier.classify, classes=own.classes)
-    return Judge(classify, known.pixels, np.eye(len(own.classes))[known.labels], known.answers)
+    return Judge(own.classify, known.pixels, np.eye(len(own.classes))[known.labels], known.answers)

@@ -41,10 +41,14 @@ def literal(values: Floats, places: int) -> str:
     return str((values.round(places) + 0.0).tolist())
 
 
+def rescaled(gains: Floats, offsets: Floats) -> str:
+    return f"x * {literal(gains, 3)} + {literal(offsets, 1)}"
+
+
 def _by_channel(found: Floats, wanted: Floats, gamma: float) -> str:
     matrix, offsets = _linear_map(255 * (found / 255) ** gamma, wanted)
     curve = "" if gamma == 1 else f"x = 255 * (x.clip(0) / 255) ** {gamma:.2f}\n"
-    return f"{curve}x = x * {literal(matrix.diagonal(), 3)} + {literal(offsets, 1)}"
+    return f"{curve}x = {rescaled(matrix.diagonal(), offsets)}"
 
 
 def _best_gamma(found: Floats, wanted: Floats) -> float:
@@ -73,7 +77,7 @@ def _with_highlights_restored(found: Floats, wanted: Floats) -> str:
     matrix, lifts = fitted(found >= _CLIPPED, mixes_channels=True)
     return (
         f"highlights = x @ {literal(matrix, 3)} + {literal(lifts, 1)}\n"
-        f"others = x * {literal(gains.diagonal(), 3)} + {literal(offsets, 1)}\n"
+        f"others = {rescaled(gains.diagonal(), offsets)}\n"
         f"x = np.where(x >= {_CLIPPED}, highlights, others)"
     )
 
