@@ -3,7 +3,12 @@ import torch
 
 import rootshift
 from rootshift.adaptation.refine.refinement import refine
-from rootshift.adaptation.uncertainty.estimate import Reference, class_accuracy, estimate_accuracy
+from rootshift.adaptation.uncertainty.estimate import (
+    Reference,
+    class_accuracy,
+    estimate_accuracy,
+    estimate_by_agreement,
+)
 from rootshift.adaptation.uncertainty.witnesses import _as_confirmations
 from tests.adaptation.blobs import Blobs, accuracy, predicted
 
@@ -24,6 +29,21 @@ def test_the_range_narrows_with_more_items_and_stays_in_bounds():
         return estimate_accuracy(torch.zeros(count, dtype=torch.long), reference)
 
     assert 0 <= estimate(3).low < estimate(3000).low < estimate(3000).high == 1
+
+
+@pytest.mark.parametrize("reliable", [True, False])
+def test_a_model_that_knows_one_class_is_not_flattered_by_votes_that_lean_its_way(reliable):
+    truth, constant = torch.arange(400) % 2, torch.zeros(400, dtype=torch.long)
+    beliefs = torch.tensor([[1.0, 0.0], [0.3, 0.7]])[truth]
+    reference = Reference(torch.arange(400), beliefs, reliable)
+    estimate = estimate_by_agreement(constant, truth, reference)
+    assert estimate.low <= 0.5 <= estimate.high
+    assert estimate.reliable == reliable == (estimate.accuracy == 0.5)
+
+
+def test_agreement_gives_no_more_than_the_adapted_model_is_worth():
+    reference, adapted = Reference(torch.arange(3), BELIEFS, reliable=True), torch.tensor([0, 1, 1])
+    assert estimate_by_agreement(adapted, adapted, reference) == reference.estimate(adapted)
 
 
 @pytest.mark.parametrize("shifted", [False, True])

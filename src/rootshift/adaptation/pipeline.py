@@ -35,6 +35,7 @@ from rootshift.adaptation.uncertainty.estimate import (
     Estimates,
     class_accuracy,
     estimate_accuracy,
+    estimate_by_agreement,
 )
 from rootshift.data.classes import listed
 from rootshift.engine.fetching import thumbnails
@@ -59,15 +60,18 @@ class CheckedFit:
 def fit_and_estimate(
     problem: Problem, fit_method: FitMethod, *, before: Tensor | None = None
 ) -> CheckedFit:
-    """`before` is another model's target class indices; by default the source-only model's."""
+    """`before` is the user's model's target class indices; by default the source-only model's."""
     frozen = refine_problem(problem)
     fit = fit_method(problem, frozen)
     learn_background(problem, fit.head, fit.extractor, fit.features[0])
-    if before is None:
-        before = decide(frozen.baseline, problem.target.features, "target").class_indices
     target = fit.features[1]
     after = decide(fit.head, target, "target").class_indices
-    estimates = Estimates(*(estimate_accuracy(found, fit.reference) for found in (before, after)))
+    if before is None:
+        before = decide(frozen.baseline, problem.target.features, "target").class_indices
+        unadapted = estimate_accuracy(before, fit.reference)
+    else:
+        unadapted = estimate_by_agreement(before, after, fit.reference)
+    estimates = Estimates(unadapted, estimate_accuracy(after, fit.reference))
     fit.head.calibrate(target, estimates.after)
     return CheckedFit(frozen, fit, before, decide(fit.head, target, "target"), estimates)
 
