@@ -156,6 +156,22 @@ def test_two_causes_are_both_named(draw_sample):
     assert set(names(causes)) == {"blur", "brightness"}
 
 
+def warmed(levels):
+    def change(photo, *_):
+        tinted = np.asarray(photo) + np.array([levels, 0, -levels])
+        return Image.fromarray(tinted.clip(0, 255).astype(np.uint8))
+
+    return change
+
+
+@pytest.mark.parametrize(("name", "way"), [("overlay", 1), ("blur", 0)])
+def test_a_slight_cast_is_not_blamed_on_what_cannot_change_hues(draw_sample, name, way):
+    def both(photo, mask, random):
+        return planting(name, way)(warmed(-8)(photo), mask, random)
+
+    assert {*names(name_causes(draw_sample(1), draw_sample(2, both)))} == {name, "color_cast"}
+
+
 def test_a_cause_in_part_of_the_target_has_that_effect_and_those_examples(draw_sample):
     rows = iter(range(60))
 
@@ -275,3 +291,19 @@ def test_a_swap_is_found_from_features_where_the_hues_balance(draw_sample, is_sw
     found = find_causes(*sides, embed=embed, embed_looks=mean_colours).causes
     assert names(name_causes(*sides)) == []
     assert names(found) == ["channel_order"] * is_swapped
+
+
+def test_a_cast_that_is_listed_as_a_side_effect_is_not_taken_for_a_swap(draw_sample):
+    def closer(image):
+        return image.resize(image.size, Image.LANCZOS, box=(32, 32, 192, 192))
+
+    def embed(pixels):
+        """The backdrop's warmth, where the two casts mirror each other, and some content."""
+        warmth = pixels[:, 0, 0, 0].astype(float) - pixels[:, 0, 0, 2]
+        return np.c_[warmth, pixels[:, 112, 100:125, 1]]
+
+    sides = draw_sample(1, warmed(4)), draw_sample(2, warmed(-4), move=closer)
+    sides = [replace(side, pooled=embed(side.pixels)) for side in sides]
+    causes = find_causes(*sides, embed=embed, embed_looks=mean_colours).causes
+    assert names(causes) == ["object_size"]
+    assert "the target is bluer" in causes[0].symptoms

@@ -33,13 +33,8 @@ def find_causes(
 
     `embed` is the network that gave `pooled`, and `embed_looks` gives early features.
     """
-    causes, alike = _search(source, target, seed)
-    if min(map(len, alike)) < FEWEST_IMAGES:
-        return Findings(causes, 1.0)
-    if not any(cause.name in CHANGING_HUES for cause in causes):
-        swap = find_channel_swap(source.take(alike[0]), target.take(alike[1]), embed)
-        causes += (_renumbered(swap, alike),) if swap else ()
-    if not causes:
+    causes, alike = _search(source, target, embed, seed)
+    if not causes or min(map(len, alike)) < FEWEST_IMAGES:
         return Findings(causes, 1.0)
     sides, random = (source, target), np.random.default_rng(seed)
     shares = shares_of(causes, sides, alike, embed_looks, random)
@@ -51,10 +46,12 @@ def find_causes(
 
 def name_causes(source: Sample, target: Sample, *, seed: int = 0) -> tuple[Cause, ...]:
     """The causes alone, in the order of their effect, which takes no network."""
-    return _search(source, target, seed)[0]
+    return _search(source, target, None, seed)[0]
 
 
-def _search(source: Sample, target: Sample, seed: int) -> tuple[tuple[Cause, ...], list[Integers]]:
+def _search(
+    source: Sample, target: Sample, embed: Embed | None, seed: int
+) -> tuple[tuple[Cause, ...], list[Integers]]:
     """The ranked causes, and the rows of each side on which their looks were compared."""
     random = np.random.default_rng(seed)
     rows = [_one_per_group(side.groups, random) for side in (source, target)]
@@ -66,7 +63,7 @@ def _search(source: Sample, target: Sample, seed: int) -> tuple[tuple[Cause, ...
             matched = random.permutation(mix.matched)
             rows = [rows[0][matched[:, 0]], rows[1][matched[:, 1]]]
     if min(map(len, rows)) >= FEWEST_IMAGES:
-        looks = _causes_of_look(source.take(rows[0]), target.take(rows[1]), random)
+        looks = _causes_of_look(source.take(rows[0]), target.take(rows[1]), embed, random)
         causes += [_renumbered(cause, rows) for cause in looks]
     return tuple(sorted(causes, key=lambda cause: -cause.effect)), rows
 
@@ -82,7 +79,9 @@ def _renumbered(cause: Cause, rows: list[Integers]) -> Cause:
     return replace(cause, examples=examples)
 
 
-def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator) -> list[Cause]:
+def _causes_of_look(
+    source: Sample, target: Sample, embed: Embed | None, random: np.random.Generator
+) -> list[Cause]:
     sides, has_objects = (source, target), not (source.masks.all() and target.masks.all())
     marking = find_fixed_overlay(*sides) or find_moving_stamp(*sides)
     nothing = np.zeros(source.masks.shape[1:], dtype=bool)
@@ -122,4 +121,8 @@ def _causes_of_look(source: Sample, target: Sample, random: np.random.Generator)
         # Moving the camera changes which part of the background is seen.
         is_slight = size is not None and size.cause.effect > cause.effect
         candidates.append(CandidateCause(cause, is_slight))
+    # Even a slight cast, which may end as a side effect, would pass for a swap.
+    hues_differ = any(candidate.cause.name in CHANGING_HUES for candidate in candidates)
+    if embed and not hues_differ and (swap := find_channel_swap(*sides, embed)):
+        candidates.append(CandidateCause(swap))
     return merge_side_effects(candidates, plain_symptoms(*swatches, has_objects=has_objects))

@@ -7,7 +7,9 @@ from rootshift.diagnosis.causes.records import CandidateCause, Cause
 from rootshift.diagnosis.causes.swatches import BACKGROUND, SYMPTOMS, TOLERANCES, Swatches
 
 TONES = ("brightness", "contrast", "saturation", "color_cast")
-SPATIAL = ("background", "object_size", "overlay", "blur", "noise", "compression")
+# An overlay is not among them, since tones are read from the pixels that it leaves alone.
+MIXING_COLOURS = ("background", "object_size", "compression")
+SPATIAL = (*MIXING_COLOURS, "blur", "noise")
 # The causes that can bring about a little of each difference.
 BROUGHT_ABOUT_BY = {
     "blur": ("noise", "compression", "overlay", "object_size", "background", *TONES[:2]),
@@ -17,7 +19,7 @@ BROUGHT_ABOUT_BY = {
     "brightness": (*SPATIAL, "contrast", "color_cast", "saturation"),
     "contrast": (*SPATIAL, "brightness", "color_cast", "saturation"),
     "saturation": (*SPATIAL, "color_cast", "contrast", "brightness", "channel_order"),
-    "color_cast": (*SPATIAL, "channel_order", "saturation", "contrast"),
+    "color_cast": (*MIXING_COLOURS, "channel_order", "saturation", "contrast"),
     "background": (*TONES, "noise", "blur", "object_size"),
 }
 # For each cause, its symptom in whole images, and the words for less and more of that.
