@@ -36,14 +36,15 @@ def test_a_model_that_knows_one_class_is_not_flattered_by_votes_that_lean_its_wa
     truth, constant = torch.arange(400) % 2, torch.zeros(400, dtype=torch.long)
     beliefs = torch.tensor([[1.0, 0.0], [0.3, 0.7]])[truth]
     reference = Reference(torch.arange(400), beliefs, reliable)
-    estimate = estimate_by_agreement(constant, truth, reference)
+    estimate = estimate_by_agreement(constant, truth, reference).before
     assert estimate.low <= 0.5 <= estimate.high
     assert estimate.reliable == reliable == (estimate.accuracy == 0.5)
 
 
 def test_agreement_gives_no_more_than_the_adapted_model_is_worth():
     reference, adapted = Reference(torch.arange(3), BELIEFS, reliable=True), torch.tensor([0, 1, 1])
-    assert estimate_by_agreement(adapted, adapted, reference) == reference.estimate(adapted)
+    estimates = estimate_by_agreement(adapted, adapted, reference)
+    assert estimates.before == estimates.after == reference.estimate(adapted)
 
 
 @pytest.mark.parametrize("shifted", [False, True])

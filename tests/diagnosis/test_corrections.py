@@ -109,7 +109,7 @@ def test_a_gain_reads_as_plain_english(gained, text):
 class ByFirstChannel:
     name, size = "mine", (4, 4)
 
-    def classify(self, pixels, classes):
+    def classify(self, pixels):
         return (pixels[:, 0, 0, 0] > 127).astype(int)
 
 
@@ -132,7 +132,7 @@ def test_a_gain_that_the_reference_hides_is_found_on_the_source(
     # The adapted model repeats the classifier's mistake on the first images.
     believed = np.where(np.arange(60) < agreeing, wrong, labels)
     reference = Reference(torch.arange(60), torch.eye(2)[believed], reliable=False)
-    own = OwnClassifier(classifier, ("blue", "red"), wrong, reference, None)
+    own = OwnClassifier(classifier, classifier.classify, wrong, reference, None)
     cause = Cause("channel_order", "", 1, (), simulation=Retouch("source", BGR, ()))
     imitation = LabelledTarget(target, labels, wrong) if imitable else None
     remedy = try_remedies([cause], costly, source, target, own, lambda: imitation).offered

@@ -68,10 +68,9 @@ def fit_and_estimate(
     after = decide(fit.head, target, "target").class_indices
     if before is None:
         before = decide(frozen.baseline, problem.target.features, "target").class_indices
-        unadapted = estimate_accuracy(before, fit.reference)
+        estimates = Estimates(*(estimate_accuracy(one, fit.reference) for one in (before, after)))
     else:
-        unadapted = estimate_by_agreement(before, after, fit.reference)
-    estimates = Estimates(unadapted, estimate_accuracy(after, fit.reference))
+        estimates = estimate_by_agreement(before, after, fit.reference)
     fit.head.calibrate(target, estimates.after)
     return CheckedFit(frozen, fit, before, decide(fit.head, target, "target"), estimates)
 

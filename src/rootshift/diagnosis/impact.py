@@ -58,13 +58,10 @@ class OwnClassifier:
     """The user's, with what its answers on the target are judged by."""
 
     classifier: ImageClassifier
-    classes: tuple[str, ...]  # The source's.
+    classify: Callable[[Pixels], Integers]  # Among the source's classes.
     on_target: Integers
     reference: Reference
     labelled: LabelledTarget | None
-
-    def classify(self, pixels: Pixels) -> Integers:
-        return self.classifier.classify(pixels, classes=self.classes)
 
 
 @dataclass(frozen=True)
@@ -133,7 +130,7 @@ def assess_own(
         held_out,
         classify,
         on_source[held_out],
-        OwnClassifier(classifier, classes, on_target, checked.fit.reference, known),
+        OwnClassifier(classifier, classify, on_target, checked.fit.reference, known),
     )
 
 

@@ -67,21 +67,21 @@ def estimate_accuracy(predicted: Tensor, reference: Reference) -> AccuracyEstima
     return reference.estimate(predicted[reference.rows])
 
 
-def estimate_by_agreement(
-    predicted: Tensor, adapted: Tensor, reference: Reference
-) -> AccuracyEstimate:
+def estimate_by_agreement(predicted: Tensor, adapted: Tensor, reference: Reference) -> Estimates:
     """For a model with features of its own, and so with few of the `adapted` model's mistakes.
 
     Where both agree they are right more often than the beliefs say. The range spans both figures.
     """
-    by_beliefs = estimate_accuracy(predicted, reference)
+    by_beliefs, after = (estimate_accuracy(answers, reference) for answers in (predicted, adapted))
     if not reference.reliable:
-        return by_beliefs
+        return Estimates(by_beliefs, after)
     agreement = float((predicted == adapted)[reference.rows].float().mean())
-    accuracy = min(agreement, estimate_accuracy(adapted, reference).accuracy)
+    accuracy = min(agreement, after.accuracy)
     change = accuracy - by_beliefs.accuracy
     low, high = by_beliefs.low + min(change, 0), by_beliefs.high + max(change, 0)
-    return AccuracyEstimate(accuracy, max(low, 0.0), min(high, 1.0), reliable=True)
+    return Estimates(
+        AccuracyEstimate(accuracy, max(low, 0.0), min(high, 1.0), reliable=True), after
+    )
 
 
 def class_accuracy(predicted: Tensor, reference: Reference) -> Tensor:

@@ -95,4 +95,5 @@ def try_remedies(
 
 
 def _by_labels(own: OwnClassifier, known: LabelledTarget) -> Judge:
-    return Judge(own.classify, known.pixels, np.eye(len(own.classes))[known.labels], known.answers)
+    one_hot = np.eye(own.reference.beliefs.shape[1])[known.labels]
+    return Judge(own.classify, known.pixels, one_hot, known.answers)
