@@ -117,6 +117,7 @@ class ByFirstChannel:
     ("agreeing", "costly", "imitable", "is_offered"),
     [
         (30, ["channel_order"], True, True),
+        (30.5, ["channel_order"], True, True),
         (30, ["channel_order"], False, False),
         (30, [], True, False),
         (45, ["channel_order"], True, False),
@@ -130,15 +131,17 @@ def test_a_gain_that_the_reference_hides_is_found_on_the_source(
     source[labels == 1, ..., 0] = source[labels == 0, ..., 2] = 255
     target, wrong = source[..., ::-1].copy(), 1 - labels
     # The adapted model repeats the classifier's mistake on the first images.
-    believed = np.where(np.arange(60) < agreeing, wrong, labels)
-    reference = Reference(torch.arange(60), torch.eye(2)[believed], reliable=False)
+    misled = (agreeing - torch.arange(60.0)).clamp(0, 1)[:, None]
+    beliefs = torch.eye(2)[labels].lerp(torch.eye(2)[wrong], misled)
+    reference = Reference(torch.arange(60), beliefs, reliable=False)
     own = OwnClassifier(classifier, classifier.classify, wrong, reference, None)
     cause = Cause("channel_order", "", 1, (), simulation=Retouch("source", BGR, ()))
     imitation = LabelledTarget(target, labels, wrong) if imitable else None
     remedy = try_remedies([cause], costly, source, target, own, lambda: imitation).offered
     assert bool(remedy) == is_offered
     if remedy:
-        assert (remedy.gain.gained, remedy.rehearsed.gained) == (0, 1)
+        assert remedy.gain.gained == pytest.approx(1 - agreeing / 30)
+        assert remedy.rehearsed.gained == 1
         assert "on source images with the same faults, it gains 100 points" in remedy.finding
 
 

@@ -10,7 +10,7 @@ from rootshift.aliases import Pixels
 from rootshift.diagnosis.causes import Cause
 from rootshift.diagnosis.impact import LabelledTarget, OwnClassifier
 from rootshift.diagnosis.remedies.corrections import colour_matching, corrections_for
-from rootshift.diagnosis.remedies.trials import Gain, Judge
+from rootshift.diagnosis.remedies.trials import LEAST_GAIN, Gain, Judge
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,10 @@ def try_remedies(
     colours = judge.best_of([colour_matching(source, target, classifier.size)])
     best, rehearsed = judge.best_together([*trials.values(), colours], costly), None
     # A shift can mislead the adapted model as it does the classifier, and so hide a real gain.
-    harmless = [candidates[name] for name in costly if name in gains and gains[name].gained >= 0]
+    # What it leaves is near zero, and of either sign.
+    harmless = [
+        candidates[name] for name in costly if name in gains and gains[name].gained > -LEAST_GAIN
+    ]
     if not best and harmless and (imitated := imitation()):
         rehearsal = _by_labels(own, imitated)
         if found := rehearsal.best_together([*map(rehearsal.best_of, harmless)]):

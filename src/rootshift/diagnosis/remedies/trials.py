@@ -11,9 +11,9 @@ from rootshift.diagnosis.causes import in_points
 from rootshift.diagnosis.remedies.corrections import Correction
 
 MOST_TOGETHER = 3
+LEAST_GAIN = 0.03
 _STANDARD_ERRORS = 2.5  # More than for one 95% interval, as the best of several trials is taken.
 _STANDARD_ERRORS_IF_COSTLY = 1.0
-_LEAST_GAIN = 0.03
 _LEAST_FURTHER_GAIN = 0.01
 
 
@@ -84,7 +84,7 @@ class Judge:
         margin = best.gain.gained - best.gain.low
         if any(name in costly for name in best.correction.causes):
             margin *= _STANDARD_ERRORS_IF_COSTLY / _STANDARD_ERRORS
-        return best if best.gain.gained > max(margin, _LEAST_GAIN) else None
+        return best if best.gain.gained > max(margin, LEAST_GAIN) else None
 
     def _hits(self, answers: Integers) -> Floats:
         return self._beliefs[np.arange(len(answers)), answers]
