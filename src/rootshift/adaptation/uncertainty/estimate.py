@@ -79,9 +79,8 @@ def estimate_by_agreement(predicted: Tensor, adapted: Tensor, reference: Referen
     accuracy = min(agreement, after.accuracy)
     change = accuracy - by_beliefs.accuracy
     low, high = by_beliefs.low + min(change, 0), by_beliefs.high + max(change, 0)
-    return Estimates(
-        AccuracyEstimate(accuracy, max(low, 0.0), min(high, 1.0), reliable=True), after
-    )
+    before = AccuracyEstimate(accuracy, max(low, 0.0), min(high, 1.0), reliable=True)
+    return Estimates(before, after)
 
 
 def class_accuracy(predicted: Tensor, reference: Reference) -> Tensor:

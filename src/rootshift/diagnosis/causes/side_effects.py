@@ -7,8 +7,8 @@ from rootshift.diagnosis.causes.records import CandidateCause, Cause
 from rootshift.diagnosis.causes.swatches import BACKGROUND, SYMPTOMS, TOLERANCES, Swatches
 
 TONES = ("brightness", "contrast", "saturation", "color_cast")
-# An overlay is not among them, since tones are read from the pixels that it leaves alone.
 MIXING_COLOURS = ("background", "object_size", "compression")
+# An overlay changes no tone, since tones are read from the pixels that it leaves alone.
 SPATIAL = (*MIXING_COLOURS, "blur", "noise")
 # The causes that can bring about a little of each difference.
 BROUGHT_ABOUT_BY = {

@@ -78,7 +78,7 @@ def try_remedies(
     colours = judge.best_of([colour_matching(source, target, classifier.size)])
     best, rehearsed = judge.best_together([*trials.values(), colours], costly), None
     # A shift can mislead the adapted model as it does the classifier, and so hide a real gain.
-    # What it leaves is near zero, and of either sign.
+    # The gain that is seen is then near zero, and may be of either sign.
     harmless = [
         candidates[name] for name in costly if name in gains and gains[name].gained > -LEAST_GAIN
     ]
