@@ -157,17 +157,13 @@ def test_two_causes_are_both_named(draw_sample):
 
 
 def warmed(levels):
-    def change(photo, *_):
-        tinted = np.asarray(photo) + np.array([levels, 0, -levels])
-        return Image.fromarray(tinted.clip(0, 255).astype(np.uint8))
-
-    return change
+    return lambda photo, _, random: WAYS["color_cast"][2].change(photo, -levels, random)
 
 
 @pytest.mark.parametrize(("name", "way"), [("overlay", 1), ("blur", 0)])
 def test_a_slight_cast_is_not_blamed_on_what_cannot_change_hues(draw_sample, name, way):
     def both(photo, mask, random):
-        return planting(name, way)(warmed(-8)(photo), mask, random)
+        return planting(name, way)(warmed(-8)(photo, mask, random), mask, random)
 
     assert {*names(name_causes(draw_sample(1), draw_sample(2, both)))} == {name, "color_cast"}
 
