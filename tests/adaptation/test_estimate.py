@@ -116,6 +116,14 @@ def test_an_unreliable_result_makes_no_claims_and_says_what_to_label(tmp_path):
     assert "Estimated without labels" not in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize(("length", "reliable"), [(0, True), (20, False)])
+def test_one_cluster_is_not_vouched_for_by_the_offset_that_puts_it_on_a_class(length, reliable):
+    blobs = Blobs(distance=12.0)
+    source, (target, _) = blobs.draw(60), blobs.draw([60] + [0] * 5)
+    offset = length * torch.nn.functional.normalize(blobs.noise(48), dim=0)
+    assert refine(*source, target + offset).reference.reliable == reliable
+
+
 def test_a_target_too_small_to_check_is_not_reliable():
     blobs = Blobs()
     assert not refine(*blobs.draw(40), blobs.draw(2)[0]).reference.reliable

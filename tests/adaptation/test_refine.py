@@ -83,6 +83,17 @@ def test_two_overlapping_classes_are_not_merged():
     assert accuracy(result.head, target, truth) >= accuracy(result.baseline, target, truth)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_target_of_one_class_is_not_moved_onto_another(seed):
+    """Its class lies amid the others, so its items would look closer to any of those."""
+    blobs = Blobs(8, distance=8.0, seed=seed)
+    blobs.means[0] = blobs.means[1:].mean(dim=0).lerp(blobs.means[0], 0.3)
+    blobs.means += 3
+    source, (target, truth) = blobs.draw(40), blobs.draw([40] + [0] * 7)
+    result = refine(*source, target)
+    assert accuracy(result.head, target, truth) > accuracy(result.baseline, target, truth) - 0.05
+
+
 def test_unknown_classes_are_flagged_and_do_no_harm():
     blobs = Blobs(12, distance=6.0)
     source, labels = blobs.draw([50] * 9 + [0] * 3)

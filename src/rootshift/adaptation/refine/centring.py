@@ -16,6 +16,7 @@ _LEAST_CONTRACTION = 0.2
 _RIDGE = 1e-3  # The class means are linearly dependent.
 _EM_STEPS = 8
 _EM_ITEMS = 500
+_OFFSET_COST = 0.1  # Per unit of its squared length, where the items' squared distances cost 1.
 
 
 class Centring(NamedTuple):
@@ -23,6 +24,7 @@ class Centring(NamedTuple):
     class_pulls: Tensor  # [classes, features], how far each class's share moves the mean
     mix: Tensor  # [classes], a first guess at the target's
     closeness: float  # Of the target's items to the classes, as in `SourceFit.closeness`.
+    plain_closeness: float  # The same without an offset that was fitted to raise it.
 
     def origin(self, mix: Tensor) -> Tensor:
         """Where the target's mean would lie with even classes, given that it has this `mix`."""
@@ -30,24 +32,36 @@ class Centring(NamedTuple):
 
 
 def fit_centring(source: SourceFit, points: Tensor) -> Centring:
-    """Whichever brings the target's `points`, in random order, closest to the classes."""
-    cautious, mean = _split_by_prior(source, points), points.mean(dim=0)
-    starts = cautious.origin(source.mix), mean - source.mix @ source.classifier.prototypes
-    accounts = [_translation(source, points, origin) for origin in starts]
-    return max([*filter(None, accounts), cautious], key=lambda centring: centring.closeness)
+    """A translation if it is the simplest account of `points`, which are in random order."""
+    cautious, classifier = _split_by_prior(source, points), source.classifier
+    same_mix = points.mean(dim=0) - source.mix @ classifier.prototypes
+    starts = cautious.origin(source.mix), same_mix, classifier.origin
+    accounts = [_translation(source, points, origin, cautious) for origin in starts]
+    best = min([*accounts, cautious], key=lambda account: _cost(source, points, account))
+    is_near = source.gap(best.origin(best.mix) - classifier.origin) < WIDEST_NEAR_GAP
+    return best if is_near and best.closeness >= max(LIKE_SOURCE, cautious.closeness) else cautious
 
 
-def _translation(source: SourceFit, points: Tensor, origin: Tensor) -> Centring | None:
-    """By EM from `origin`, if the target is just the source, moved a little and in another mix."""
+def _translation(source: SourceFit, points: Tensor, origin: Tensor, plain: Centring) -> Centring:
+    """By EM from `origin`, as if the target were just the source, moved and in another mix."""
     classifier, mean, sample = source.classifier, points.mean(dim=0), points[:_EM_ITEMS]
     for _ in range(_EM_STEPS):
         mix = class_mix(classifier.logits(source.cosines(sample, origin)).softmax(dim=1))
         origin = mean - mix @ classifier.prototypes
     closeness = source.closeness(source.cosines(sample, origin))
-    # A large enough offset can put any target on top of one class.
-    is_near = source.gap(origin - classifier.origin) < WIDEST_NEAR_GAP
-    fits = is_near and closeness >= LIKE_SOURCE
-    return Centring(mean, classifier.prototypes, mix, closeness) if fits else None
+    return Centring(mean, classifier.prototypes, mix, closeness, plain.closeness)
+
+
+def _cost(source: SourceFit, points: Tensor, account: Centring) -> float:
+    """What is left between the items and their nearest classes, and the length of the offset.
+
+    Closeness cannot choose: some offset puts a target of one class on top of any other class.
+    """
+    classifier, origin = source.classifier, account.origin(account.mix)
+    items = (points[:_EM_ITEMS] - origin) @ classifier.projection
+    distances = torch.cdist(items, classifier.prototypes @ classifier.projection).amin(dim=1)
+    left = float(distances.square().mean()) / source.class_variance
+    return left + _OFFSET_COST * source.gap(origin - classifier.origin)
 
 
 def _split_by_prior(source: SourceFit, points: Tensor) -> Centring:
@@ -74,4 +88,4 @@ def _split_by_prior(source: SourceFit, points: Tensor) -> Centring:
     # which would give the largest class more items, and so on.
     contraction = max(closeness**2, _LEAST_CONTRACTION)
     pulls = (1 - mix_share) * contraction * classifier.prototypes
-    return Centring(mean - mix_share * along_classes, pulls, source.mix, closeness)
+    return Centring(mean - mix_share * along_classes, pulls, source.mix, closeness, closeness)

@@ -65,11 +65,15 @@ class SourceFit:
         accuracy = self.held_out.accuracy if len(self.held_out.labels) else 1
         return max((accuracy - chance) / (1 - chance), 0)
 
+    @property
+    def class_variance(self) -> float:
+        """The variance between the classes' means, once whitened."""
+        prototypes = self.classifier.prototypes @ self.classifier.projection
+        return max(float(prototypes.square().sum(dim=1).mean()), TINY)
+
     def gap(self, offset: Tensor) -> float:
         """The squared length of an offset ``[features]``, over the variance between the classes."""
-        projection = self.classifier.projection
-        spread = (self.classifier.prototypes @ projection).square().sum(dim=1).mean()
-        return float((offset @ projection).square().sum() / spread.clamp(min=TINY))
+        return float((offset @ self.classifier.projection).square().sum()) / self.class_variance
 
     def cosines(self, points: Tensor, origin: Tensor) -> Tensor:
         """``[items, classes]``, for points around an origin of their own."""

@@ -22,6 +22,7 @@ _LEAST_COHERENCE = 0.7
 # With few classes, one cluster on the wrong class is a large error, so the items must lie closer.
 _LEAST_CLOSENESS, _MORE_FOR_FEW_CLASSES = 0.42, 0.45
 _LEAST_SKILL = 0.7  # In features that hardly show the classes, anything is like the source.
+_LEAST_PLAIN_CLOSENESS = 0.75  # An offset can make a single cluster look like any class.
 _MOST_UNFAMILIAR = 0.2
 
 
@@ -48,7 +49,9 @@ def check_against_witnesses(
         and float(votes.gather(1, guesses[:, None]).mean()) >= _LEAST_VOTE
     )
     # Or its items look so like the source's that what was measured there still holds.
-    if not is_clustered and is_near and is_like_source and skill >= _LEAST_SKILL:
+    plain_closeness = float(weights @ torch.tensor([e.centring.plain_closeness for e in experts]))
+    is_alike = is_near and is_like_source and plain_closeness >= _LEAST_PLAIN_CLOSENESS
+    if not is_clustered and is_alike and skill >= _LEAST_SKILL:
         held_out = blend([e.source.classifier.logits(e.source.held_out.cosines) for e in experts])
         on_target = blend([e.source.classifier.logits(e.cosines) for e in experts])
         accuracy = _thresholded_confidence(held_out, experts[0].source.held_out.labels, on_target)
