@@ -65,7 +65,7 @@ def measure(args, name, side, shift, architecture):
         "First cause": found.causes[0].name if found.causes else "",
         "Unexplained": "" if found.unexplained is None else f"{found.unexplained:.0%}",
         "Correction": undone + " (rehearsed)" * bool(found.remedy and found.remedy.rehearsed),
-        "Clean": accuracy(network, clean, labels) if clean else np.nan,
+        "Clean": accuracy(network, clean, labels) if clean else None,
         "Shifted": before,
         "Corrected": after,
         "kind": shift,
@@ -79,7 +79,7 @@ def report(runs):
     def rows():
         for run in runs:
             done.append(run)
-            yield [f"{run[c]:.1f}" if isinstance(run[c], float) else run[c] for c in COLUMNS]
+            yield [f"{run[c]:.1f}" if isinstance(run[c], float) else run[c] or "" for c in COLUMNS]
 
     print_table(COLUMNS, rows())
     table = pd.DataFrame(done)

@@ -64,7 +64,8 @@ def outcome(fits, features, truth):
 
 def all_familiar(source, _):
     """Fitting the real flag would take most of the time, and no setting here acts on it."""
-    return Familiarity(*source.scaling, source.points[:1], torch.full((1,), torch.inf))
+    blank = Familiarity.blank(1, source.points.shape[1])
+    return blank._replace(radii=torch.full((1,), torch.inf))
 
 
 @mock.patch.object(Familiarity, "fit", all_familiar)
