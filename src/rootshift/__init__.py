@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from rootshift.verbs.searching import search as search
     from rootshift.verbs.watching import monitor as monitor
 
-__version__ = "0.8.3"
+__version__ = "0.8.4"
 
 _EXPORTS = {
     "adaptation.levels.levels_settings": ["Levels"],
