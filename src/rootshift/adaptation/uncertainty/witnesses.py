@@ -38,6 +38,7 @@ def check_against_witnesses(
     votes = blend([F.one_hot(e.votes.mode(dim=1).values, probabilities.shape[1]) for e in experts])
     signs = [(e.gap, e.closeness, e.source.skill, e.graph.coherence(guesses)) for e in experts]
     gap, closeness, skill, coherence = (weights @ torch.tensor(signs)).tolist()
+    plain_closeness = float(weights @ torch.tensor([e.centring.plain_closeness for e in experts]))
     is_near, is_like_source = gap < WIDEST_NEAR_GAP, closeness >= LIKE_SOURCE
     has_known_classes = float(answers.unfamiliar.float().mean()) <= _MOST_UNFAMILIAR
     least_closeness = _LEAST_CLOSENESS + _MORE_FOR_FEW_CLASSES / probabilities.shape[1] ** 0.5
@@ -49,7 +50,6 @@ def check_against_witnesses(
         and float(votes.gather(1, guesses[:, None]).mean()) >= _LEAST_VOTE
     )
     # Or its items look so like the source's that what was measured there still holds.
-    plain_closeness = float(weights @ torch.tensor([e.centring.plain_closeness for e in experts]))
     is_alike = is_near and is_like_source and plain_closeness >= _LEAST_PLAIN_CLOSENESS
     if not is_clustered and is_alike and skill >= _LEAST_SKILL:
         held_out = blend([e.source.classifier.logits(e.source.held_out.cosines) for e in experts])
