@@ -27,7 +27,7 @@ FOR_ACCURACY = {
     (expert, "_LEAST_WEIGHT"): (0.05, 0.24),
     (expert, "_GAP_PENALTY"): (0, 0.05),
     (expert, "_SELF_SUPPORT_POWER"): (4, 16),
-    (ensemble, "_ENOUGH_SUPPORT"): (0.35, 0.65),
+    (expert, "_ENOUGH_SUPPORT"): (0.35, 0.65),
     (neighbour_graph, "_PULL"): (0.7, 0.97),
     (refinement, "_COLLAPSING_GAP"): (0, 100),
     (target_fit, "_ROUNDS"): (4, 12),
